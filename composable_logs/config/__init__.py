@@ -1,0 +1,1 @@
+"""Building a manager from config. The only package that imports Hydra."""

@@ -1,0 +1,1 @@
+"""The record model, and the base classes of loggers."""

@@ -1,0 +1,1 @@
+"""File formats, each with one writer and one reader, shared by backends and adapters."""

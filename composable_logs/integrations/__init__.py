@@ -1,0 +1,1 @@
+"""One module a trainer. Each imports its trainer, so none is imported here."""

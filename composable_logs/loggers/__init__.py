@@ -1,0 +1,1 @@
+"""One module a backend. None of them knows the manager."""

@@ -1,0 +1,1 @@
+"""Fan-out, routes, checkpoints and the choice of restore state."""

@@ -1,0 +1,1 @@
+"""A run on disk: its name, its claim, `run.json` and its ranks."""

@@ -1,0 +1,1 @@
+"""Delivery of stored records to tracking services."""
