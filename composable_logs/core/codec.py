@@ -1,0 +1,83 @@
+"""A record as JSON, without loss."""
+
+import base64
+import math
+from typing import Any
+
+import orjson
+
+from composable_logs.core.media import Array, Distribution, Histogram, Image
+from composable_logs.core.record import NUMBERS, STEP_LIMIT, Record, Value
+
+
+def to_json(record: Record) -> dict[str, Any]:
+    return _document(record, {name: _encode(value) for name, value in record.items()})
+
+
+def to_line(record: Record) -> bytes:
+    """One line of JSON, with its line end."""
+    try:
+        plain = _document(record, dict(zip(record.names, record.values, strict=True)))
+        line = orjson.dumps(plain, option=orjson.OPT_APPEND_NEWLINE)
+        if b":null" not in line:  # how orjson writes NaN and the infinities
+            return line
+    except TypeError:  # media, or an integer beyond 64 bits
+        pass
+    return orjson.dumps(to_json(record), option=orjson.OPT_APPEND_NEWLINE)
+
+
+def from_json(document: dict[str, Any]) -> Record:
+    names, values = tuple(document["values"]), tuple(document["values"].values())
+    if not NUMBERS.issuperset(map(type, values)):
+        values = tuple(map(_decode, values))
+    return Record(
+        document["scope"],
+        document["axis"],
+        document["step"],
+        math.nan if document["wall_time"] is None else document["wall_time"],
+        names,
+        values,
+    )
+
+
+def _document(record: Record, values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "scope": record.scope,
+        "axis": record.axis,
+        "step": record.step,
+        "wall_time": record.wall_time,
+        "values": values,
+    }
+
+
+def _encode(value: Value) -> Any:
+    if isinstance(value, Image):
+        return {"type": "image", "png": base64.b64encode(value.png).decode()}
+    if isinstance(value, Histogram):
+        edges, counts, *stats = value.distribution
+        return {
+            "type": "array" if isinstance(value, Array) else "histogram",
+            "edges": [_encode(edge) for edge in edges],
+            "counts": counts,
+            **dict(zip(Distribution._fields[2:], map(_encode, stats), strict=True)),
+        }
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": repr(value)}
+    if isinstance(value, int) and not -STEP_LIMIT <= value < STEP_LIMIT:
+        return {"type": "int", "value": str(value)}
+    return value
+
+
+def _decode(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if value["type"] == "image":
+        return Image(base64.b64decode(value["png"]))
+    if value["type"] in ("float", "int"):
+        return (float if value["type"] == "float" else int)(value["value"])
+    distribution = Distribution(
+        tuple(map(_decode, value["edges"])),
+        tuple(value["counts"]),
+        *(_decode(value[stat]) for stat in Distribution._fields[2:]),
+    )
+    return {"array": Array, "histogram": Histogram}[value["type"]](distribution)

@@ -1,0 +1,115 @@
+"""Writes that a kill cannot leave half done."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from composable_logs.core.errors import LoggingError
+
+
+def sync(path: Path) -> None:
+    """Put a file, or a directory's list of files, on the disk itself."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_dir(path: Path) -> None:
+    """Create a directory and its parents, durably."""
+    if not path.is_dir():
+        make_dir(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` whole, or not at all."""
+    # TensorBoard reads any file with "tfevents" in its name.
+    draft = path.with_name(f".{path.name.replace('tfevents', 'events')}.draft")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def write_json(path: Path, document: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=2).encode() + b"\n")
+
+
+def append(path: Path, data: bytes) -> None:
+    """Add to a file. If that fails, the file is left as it was."""
+    with open(path, "ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(size)
+            raise
+
+
+def lines(path: Path) -> Iterator[bytes]:
+    """A file's whole lines. A last line with no line end was cut off, and is no data."""
+    with path.open("rb") as file:
+        for line in file:
+            if line.endswith(b"\n") and not line.isspace():
+                yield line
+
+
+def drop_torn_line(path: Path) -> int:
+    """Make a file of lines safe to add to. Returns the bytes left in it."""
+    if not path.exists():
+        return 0
+    os.truncate(path, size := path.read_bytes().rfind(b"\n") + 1)
+    return size
+
+
+class Journal:
+    """A small file of JSON documents, one a line, that grows at its end."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._ends_whole = False
+
+    def read(self) -> list[Any]:
+        if not self.path.exists():
+            return []
+        try:
+            return [json.loads(line) for line in lines(self.path)]
+        except ValueError as error:
+            raise LoggingError(f"{self.path} is damaged: {error}") from error
+
+    def add(self, document: Any) -> None:
+        if not self._ends_whole:
+            make_dir(self.path.parent)
+            if not drop_torn_line(self.path):
+                self.path.touch()
+                sync(self.path.parent)
+            self._ends_whole = True
+        append(self.path, _line(document))
+
+    def sync(self) -> None:
+        sync(self.path)
+
+    def replace(self, documents: Iterable[Any]) -> None:
+        make_dir(self.path.parent)
+        with replacing(self.path) as file:
+            file.writelines(map(_line, documents))
+        self._ends_whole = True
+
+
+def _line(document: Any) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"

@@ -1,0 +1,52 @@
+"""What goes wrong, and how it is put into words."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+
+class LoggingError(RuntimeError):
+    """A run cannot be written, resumed or read."""
+
+
+class ConfigError(LoggingError, ValueError):
+    """A setting is wrong. The message names its key."""
+
+
+class LoggingWarning(UserWarning):
+    """Something was left out or went wrong, and logging goes on."""
+
+
+def warn(message: str) -> None:
+    """Warn from the line of the user's code that led here."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("composable_logs."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(printable(message), LoggingWarning, stacklevel=level)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a terminal shows the text and obeys none of it."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def suggest(word: str, options: Iterable[str], prefix: str = "") -> str:
+    """A sentence with the options nearest to a mistyped word, or else the options there are."""
+    known = sorted(set(options))
+    if near := difflib.get_close_matches(word, known, n=3):
+        return f"Did you mean {' or '.join(prefix + name for name in near)}?"
+    shown = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
+    return f"Choose from: {shown}." if known else "There is nothing to choose from."
+
+
+def require_extra(module: str, extra: str, user: str) -> None:
+    """Refuse `user` unless the module that its extra installs is there. Imports nothing."""
+    if find_spec(module) is None:
+        raise ConfigError(
+            f"{user} needs {module}, which is not installed. Run: pip install {module} "
+            f"(or, in a clone of composable_logs: pip install '.[{extra}]')"
+        )

@@ -1,0 +1,149 @@
+"""From whatever a caller logs to the flat values of a record."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from enum import Enum
+from numbers import Integral, Real
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from composable_logs.core.media import Array, Histogram, Image, Text
+from composable_logs.core.record import NUMBERS, Value
+from composable_logs.core.tensors import as_array, is_tensor, to_host
+
+MAX_DEPTH = 32
+MAX_WIDTH = 100_000
+
+_QUICK: dict[type, Callable[[Any], Value]] = {
+    np.float64: float,
+    np.float32: float,
+    np.int64: int,
+    np.int32: int,
+    bool: int,
+}
+_LEAVES = NUMBERS | {*_QUICK, str, np.ndarray}
+
+
+def flatten(payload: Any) -> dict[str, Any]:
+    """Join nested names with `/` and leave out `None`. No value is looked into."""
+    entries = _entries(payload)
+    if entries is None:
+        raise TypeError(f"a record is a dict of names and values, not {type(payload).__name__}")
+    flat: dict[str, Any] = {}
+    _flatten(entries, "", flat, MAX_DEPTH, MAX_WIDTH)
+    return flat
+
+
+def _flatten(
+    entries: Iterable[tuple[Any, Any]], prefix: str, flat: dict[str, Any], depth: int, room: int
+) -> int:
+    for key, value in entries:
+        name = prefix + (key if type(key) is str and key.isascii() else as_text(key))
+        room -= 1
+        if room < 0:
+            raise ValueError(f"a record has at most {MAX_WIDTH:,} entries; {name!r} is past that")
+        if value is None:
+            continue
+        if type(value) in _LEAVES or (inner := _entries(value)) is None:
+            if name in flat:
+                raise ValueError(f"two values of one record are both named {name!r}; rename one")
+            flat[name] = value
+        elif depth > 1:
+            room = _flatten(inner, name + "/", flat, depth - 1, room)
+        else:
+            raise ValueError(
+                f"{name.partition('/')[0]!r} is nested more than {MAX_DEPTH} deep, "
+                "or contains itself"
+            )
+    return room
+
+
+def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    if type(value) is dict or isinstance(value, Mapping):
+        return value.items()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return None
+
+
+def as_text(value: object) -> str:
+    """Text that UTF-8 can hold: a lone surrogate is spelled out."""
+    text = str(value.value if isinstance(value, Enum) else value)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def convert(
+    flat: dict[str, Any],
+    takes: Callable[[str, type], bool],
+    refuse: Callable[[str, str], None],
+    *,
+    scoped: bool = False,
+) -> dict[str, Value]:
+    """Turn flat values into a record's own, sharing nothing with the caller's objects.
+
+    A value other than a number is read only if `takes(name, kind)`. `refuse(name, why)` hears of
+    a value that no backend could hold. `scoped` is for tianshou's payloads, whose arrays are
+    arrays even when they happen to hold one element.
+    """
+    values: dict[str, Any] = {}
+    waiting: dict[str, tuple[type, Any]] = {}
+    for name, value in flat.items():
+        if type(value) in NUMBERS:
+            values[name] = value
+        elif quick := _QUICK.get(type(value)):
+            values[name] = quick(value)
+        elif (kind := _kind(value, scoped)) is None:
+            refuse(name, f"no backend can hold a {type(value).__name__}")
+        elif kind is float or takes(name, kind):
+            values[name] = None  # keeps its place in the order
+            waiting[name] = kind, value.data if isinstance(value, Image | Histogram) else value
+    tensors = [name for name, (_, data) in waiting.items() if is_tensor(data)]
+    hosted: dict[str, Any] = {}
+    if tensors:
+        hosted.update(zip(tensors, to_host([waiting[name][1] for name in tensors]), strict=True))
+    for name, (kind, data) in waiting.items():
+        try:
+            values[name] = _read(kind, hosted.get(name, data), flat[name])
+        except (TypeError, ValueError) as error:
+            del values[name]
+            refuse(name, str(error))
+    return values
+
+
+def _kind(value: Any, scoped: bool) -> type | None:
+    """What a value will become, with `float` for any number."""
+    if isinstance(value, Real | Decimal | np.bool_):
+        return float
+    if isinstance(value, str | Text | PurePath | Enum):
+        return str
+    if isinstance(value, Image | Histogram):
+        return next(kind for kind in (Image, Array, Histogram) if isinstance(value, kind))
+    if is_tensor(value):
+        return None if value.is_meta else float if value.numel() == 1 else Array
+    if hasattr(value, "__array__") and hasattr(value, "ndim"):
+        return float if value.ndim == 0 or (value.size == 1 and not scoped) else Array
+    return Array if isinstance(value, list | tuple) else None
+
+
+def _read(kind: type, data: Any, given: Any) -> Value:
+    if kind is float:
+        number = data.item() if hasattr(data, "item") else data
+        if not isinstance(number, Real | Decimal):
+            raise TypeError(f"no backend can hold a {type(number).__name__} in an array or tensor")
+        return int(number) if isinstance(number, Integral) else float(number)
+    if kind is str:
+        return as_text(data)
+    if kind is Image:
+        return Image(Image(data).png)
+    if kind is Histogram or isinstance(given, Array):
+        frozen: Histogram = kind(Histogram(data, given.bins).distribution)
+        return frozen
+    if isinstance(data, list | tuple) and any(isinstance(item, list | tuple) for item in data):
+        raise TypeError("a list of lists is not logged; make it an array")
+    array = as_array(data).copy()  # kept whole, for children that take arrays as they are
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"no backend can hold an array of {array.dtype}")
+    return Array(array)
