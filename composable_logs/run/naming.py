@@ -1,0 +1,66 @@
+"""The name of a run's directory, and claiming it."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+from composable_logs.core import disk
+from composable_logs.run.secrets import MASK
+from composable_logs.run.settings import RunSettings
+
+_NOT_THE_EXPERIMENT = re.compile(r"[+~]*(logging|logger|preset|hydra)([./@=]|$)")
+
+
+def run_name(experiment: str, overrides: Sequence[str], settings: RunSettings) -> str:
+    """`<experiment>[_<overrides>][_<timestamp>]`."""
+    parts = [_short(re.sub(r"^[.-]|[^\w.-]+", "_", experiment), 80) or "run"]
+    # Only characters that a shell and Hydra both take unquoted, as in `logging.resume=<name>`.
+    words = [
+        re.sub(r"\.{2,}|[^A-Za-z0-9_.]+", "-", _spelled(override)).strip("-.")
+        for override in overrides
+        if not _NOT_THE_EXPERIMENT.match(override) and not override.endswith(f"={MASK}")
+    ]
+    parts.append(_short("_".join(filter(None, words)), 80))
+    if settings.timestamp != "none":
+        now = datetime.now(UTC) if settings.timestamp == "utc" else datetime.now().astimezone()
+        parts.append(_short(re.sub(r"[^\w.+-]", "-", now.strftime(settings.timestamp_format)), 60))
+    return "_".join(filter(None, parts))
+
+
+def _spelled(override: str) -> str:
+    return re.sub(r"^~", "no-", re.sub(r"=-(?=[\d.])", "=neg", override))
+
+
+def _short(text: str, limit: int) -> str:
+    if len(encoded := text.encode()) <= limit:
+        return text
+    digest = hashlib.sha256(encoded).hexdigest()[:8]
+    return f"{encoded[: limit - 9].decode(errors='ignore')}-{digest}"
+
+
+def claim(name: str, roots: Iterable[Path]) -> str:
+    """Create a new directory of one name under each root, and return that name.
+
+    `mkdir` is the claim: of several processes, one succeeds, and the others take the next name.
+    """
+    roots = list(dict.fromkeys(root.resolve() for root in roots))
+    for root in roots:
+        disk.make_dir(root)
+    for number in count(1):
+        candidate = name if number == 1 else f"{name}_{number}"
+        made: list[Path] = []
+        try:
+            for root in roots:
+                (root / candidate).mkdir()
+                made.append(root / candidate)
+        except FileExistsError:
+            for directory in made:
+                directory.rmdir()
+        else:
+            break
+    for root in roots:
+        disk.sync(root)
+    return candidate

@@ -1,0 +1,131 @@
+"""A run's params: as masked JSON, flattened, and reduced to a fingerprint."""
+
+import argparse
+import dataclasses
+import hashlib
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from fnmatch import fnmatchcase
+from numbers import Integral, Real
+from typing import Any
+
+from composable_logs.core.errors import ConfigError
+from composable_logs.core.values import MAX_DEPTH, MAX_WIDTH, as_text
+from composable_logs.run.secrets import MASK, Secrets
+
+
+def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
+    """Any params as JSON values, with secrets masked. Odd values become text."""
+    plain = _Plain(secrets or Secrets()).of({} if params is None else params, "", MAX_DEPTH)
+    if not isinstance(plain, dict):
+        raise ConfigError(f"params must be a mapping, not {type(params).__name__}")
+    return plain
+
+
+def split_params(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An app's params, and the unresolved text of those that differ at each launch."""
+    omegaconf = sys.modules.get("omegaconf")
+    if omegaconf and omegaconf.OmegaConf.is_dict(params):
+        from composable_logs.run.resolve import config_params
+
+        return config_params(params, secrets)
+    return plain_params(params, secrets), {}
+
+
+class _Plain:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._room = 10 * MAX_WIDTH
+
+    def of(self, value: Any, key: str, depth: int) -> Any:
+        self._room -= 1
+        if depth < 0 or self._room < 0:
+            raise ConfigError(
+                f"the param {key.partition('.')[0]!r} contains itself, is nested more than "
+                f"{MAX_DEPTH} deep, or takes the params past {10 * MAX_WIDTH:,} values"
+            )
+        if key and self._secrets.is_secret(key, value):
+            return MASK
+        value = _unwrapped(value)
+        if isinstance(value, Mapping):
+            inner = {as_text(name): item for name, item in value.items()}
+            dot = f"{key}." if key else ""
+            return {name: self.of(item, dot + name, depth - 1) for name, item in inner.items()}
+        if isinstance(value, list | tuple):
+            return [self.of(item, key, depth - 1) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, Real):
+            return int(value) if isinstance(value, Integral) else float(value)
+        text = as_text(value)
+        if not isinstance(value, str) and " at 0x" in text:  # an address differs at each launch
+            text = getattr(value, "__qualname__", type(value).__qualname__)
+        return self._secrets.mask_text(text)
+
+
+def _unwrapped(value: Any) -> Any:
+    omegaconf = sys.modules.get("omegaconf")
+    if omegaconf and omegaconf.OmegaConf.is_config(value):
+        from composable_logs.run.resolve import resolved
+
+        return resolved(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, argparse.Namespace):
+        return vars(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    return value
+
+
+def flat_params(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested params under dotted keys. Lists stay whole."""
+    flat = {}
+    for name, value in params.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flat_params(value, f"{prefix}{name}."))
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def identity(
+    params: Mapping[str, Any], volatile: Mapping[str, Any], ignore: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The flat params that make two launches the same experiment.
+
+    `volatile` has the unresolved text of those that differ at each launch. An entry of `ignore`
+    is a dotted key, which covers all below it, or a glob.
+    """
+    return {
+        key: value
+        for key, value in {**flat_params(params), **volatile}.items()
+        if value != MASK
+        and not any(fnmatchcase(key, glob) or fnmatchcase(key, f"{glob}.*") for glob in ignore)
+    }
+
+
+def differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """The keys of two sets of flat params that are not alike. 1 and 1.0 are alike."""
+    return sorted(
+        key
+        for key in one.keys() | other.keys()
+        if key not in one or key not in other or _canonical(one[key]) != _canonical(other[key])
+    )
+
+
+def fingerprint(flat: Mapping[str, Any]) -> str:
+    return hashlib.sha256(_canonical(flat).encode()).hexdigest()[:16]
+
+
+def _canonical(value: Any) -> str:
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    return json.dumps(json.loads(json.dumps(value), parse_float=number), sort_keys=True)
