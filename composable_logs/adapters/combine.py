@@ -1,0 +1,68 @@
+"""Adapters that write nothing themselves."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from composable_logs.adapters.protocols import LoggerAdapter, LoggerAdapterFactory
+
+
+class CombineAdapter:
+    """Passes every call on to several adapters, in order."""
+
+    def __init__(self, adapters: Sequence[LoggerAdapter]) -> None:
+        self._adapters = list(adapters)
+
+    def write_params(self, params: dict[str, Any]) -> None:
+        for adapter in self._adapters:
+            adapter.write_params(dict(params))
+
+    def before_write_metric(self, epoch: int, step: int) -> None:
+        for adapter in self._adapters:
+            adapter.before_write_metric(epoch, step)
+
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
+        for adapter in self._adapters:
+            adapter.write_metric(epoch, step, name, value)
+
+    def after_write_metric(self, epoch: int, step: int) -> None:
+        for adapter in self._adapters:
+            adapter.after_write_metric(epoch, step)
+
+    def watch_model(self, epoch: int, step: int) -> None:
+        for adapter in self._adapters:
+            adapter.watch_model(epoch, step)
+
+    def save_model(self, epoch: int, algo: Any) -> None:
+        for adapter in self._adapters:
+            adapter.save_model(epoch, algo)
+
+    def close(self) -> None:
+        with ExitStack() as stack:  # all are closed, even if one raises
+            for adapter in reversed(self._adapters):
+                stack.callback(adapter.close)
+
+
+class CombineAdapterFactory:
+    def __init__(self, adapter_factories: Sequence[LoggerAdapterFactory]) -> None:
+        self._factories = list(adapter_factories)
+
+    def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> CombineAdapter:
+        return CombineAdapter(
+            [
+                factory.create(algo, experiment_name, n_steps_per_epoch)
+                for factory in self._factories
+            ]
+        )
+
+
+class NoopAdapter(CombineAdapter):
+    """Does nothing, and is a base for adapters that need only some of the calls."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+
+class NoopAdapterFactory:
+    def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> NoopAdapter:
+        return NoopAdapter()

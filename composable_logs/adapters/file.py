@@ -1,0 +1,63 @@
+"""d3rlpy's files, written straight from its calls."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from composable_logs.adapters.combine import NoopAdapter
+from composable_logs.adapters.protocols import gradients
+from composable_logs.core import disk
+from composable_logs.core.media import Histogram
+from composable_logs.core.options import PathText
+from composable_logs.core.values import as_text
+from composable_logs.formats import metric_files
+from composable_logs.run.params import plain_params
+
+
+class FileAdapter(NoopAdapter):
+    """Writes `params.json`, a CSV a metric, gradient statistics and models into `logdir`."""
+
+    def __init__(self, algo: Any, logdir: PathText) -> None:
+        super().__init__()
+        self._algo = algo
+        self._logdir = os.fspath(logdir)
+        self._dir = Path(logdir).absolute()
+        disk.make_dir(self._dir)
+        self._files = metric_files.MetricFiles(self._dir)
+        self._ends_whole: set[str] = set()
+
+    @property
+    def logdir(self) -> str:
+        return self._logdir
+
+    def write_params(self, params: dict[str, Any]) -> None:
+        self._files.write_params(plain_params(params))
+
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
+        row = metric_files.metric_row(epoch, step, value if type(value) is int else float(value))
+        self._append(self._files.metric_file(as_text(name)), row)
+
+    def watch_model(self, epoch: int, step: int) -> None:
+        for name, gradient in gradients(self._algo).items():
+            row = metric_files.gradient_row(epoch, step, Histogram(gradient))
+            self._append(self._files.gradient_file(name), row, metric_files.GRADIENT_HEADER)
+
+    def save_model(self, epoch: int, algo: Any) -> None:
+        algo.save(str(metric_files.model_path(self._dir, epoch)))
+
+    def _append(self, file: str, row: bytes, header: bytes = b"") -> None:
+        if file not in self._ends_whole:
+            self._ends_whole.add(file)
+            if not disk.drop_torn_line(self._dir / file):
+                row = header + row
+        disk.append(self._dir / file, row)
+
+
+class FileAdapterFactory:
+    """Makes a `FileAdapter` for `<root_dir>/<experiment_name>`."""
+
+    def __init__(self, root_dir: PathText = "d3rlpy_logs") -> None:
+        self._root_dir = root_dir
+
+    def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> FileAdapter:
+        return FileAdapter(algo, os.path.join(self._root_dir, experiment_name))

@@ -1,0 +1,139 @@
+"""TensorBoard's event files: checksummed frames, each an `Event` with a whole record in it."""
+
+import re
+import struct
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google_crc32c import value as crc32c
+
+from composable_logs.core.errors import warn
+from composable_logs.core.record import Value
+from composable_logs.formats import summaries
+from composable_logs.formats.protobuf import double, fields, nested, read_varint, varint
+from composable_logs.run.params import flat_params
+
+PATTERN = "*tfevents*"
+Event: TypeAlias = tuple[float, int, tuple[str, ...], tuple[Value, ...]]
+
+_WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = 1, 2, 3, 5
+_START = struct.Struct("<BdB")
+_LENGTH = struct.Struct("<QI")
+_CHECK = struct.Struct("<I")
+
+
+def new_file_name(directory: Path) -> str:
+    """A name that no other writer picks and that sorts last, as readers go by name."""
+    stamps = [re.search(r"tfevents\.(\d{10})", path.name) for path in directory.glob(PATTERN)]
+    stamp = max([int(time.time()), *(int(found[1]) + 1 for found in stamps if found)])
+    return f"events.out.tfevents.{stamp}.{uuid.uuid4().hex[:12]}"
+
+
+def version_frame() -> bytes:
+    return _frame(double(_WALL_TIME, time.time()) + nested(_FILE_VERSION, b"brain.Event:2"))
+
+
+def hparams_frame(params: Mapping[str, Any]) -> bytes:
+    now = time.time()
+    return _event_frame(now, 0, summaries.hparams(flat_params(params), now))
+
+
+def values_frame(wall_time: float, step: int, values: Iterable[tuple[str, Value]]) -> bytes:
+    return _event_frame(wall_time, step, b"".join(summaries.encode(*pair) for pair in values))
+
+
+class Scalars:
+    """The layout of events that hold the same scalar tags, so that one `struct` call does all."""
+
+    def __init__(self, tags: Sequence[str]) -> None:
+        self.tags = tuple(tags)
+        prefixes = [summaries.scalar_prefix(tag) for tag in tags]
+        size = sum(map(len, prefixes)) + 4 * len(tags)
+        prefixes[0] = nested(_SUMMARY, bytes(size))[:-size] + prefixes[0]
+        self._prefixes = tuple(prefixes)
+        self._summary = struct.Struct("<" + "".join(f"{len(prefix)}sf" for prefix in prefixes))
+        self._arguments: list[Any] = [part for prefix in prefixes for part in (prefix, 0.0)]
+        # By the length of the step.
+        self._heads = [_head(_START.size + n + self._summary.size) for n in range(11)]
+        self.size = self._summary.size
+
+    def frame(self, wall_time: float, step: int, values: Sequence[Value]) -> bytes:
+        """Raises `struct.error` or `OverflowError` unless every value fits a float32."""
+        self._arguments[1::2] = values
+        step_bytes = varint(step)
+        event = _START.pack(9, wall_time, 16) + step_bytes + self._summary.pack(*self._arguments)
+        crc = crc32c(event)
+        check = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF  # `_masked`, without the call
+        return self._heads[len(step_bytes)] + event + _CHECK.pack(check)
+
+    def values(self, frame: bytes, at: int) -> tuple[float, ...] | None:
+        """The values, if the summary at an offset has this layout."""
+        parts = self._summary.unpack_from(frame, at)
+        return parts[1::2] if parts[::2] == self._prefixes else None
+
+
+def whole_frames(path: Path) -> Iterator[bytes]:
+    """The frames up to the first that is cut off or fails its checksum."""
+    lengths: dict[bytes, int] = {}
+    with path.open("rb") as file:
+        while len(head := file.read(12)) == 12:
+            if (length := lengths.get(head)) is None:
+                length = _LENGTH.unpack(head)[0]
+                if head != _head(length):
+                    break
+                lengths[head] = length
+            rest = file.read(length + 4)
+            if len(rest) < length + 4:
+                return
+            if _masked(rest[:-4]) != _CHECK.unpack_from(rest, length)[0]:
+                break
+            yield head + rest
+        else:
+            return
+    warn(f"{path} fails a checksum; only what comes before that is read")
+
+
+def decode(frames: Iterable[bytes]) -> Iterator[Event]:
+    """Wall time, step, tags and values of each event that has values."""
+    layouts: dict[int, list[Scalars]] = {}
+    for frame in frames:
+        if len(frame) > 26 and frame[12] == 9 and frame[21] == 16:
+            step, at = read_varint(frame, 22)
+            for layout in layouts.get(len(frame) - 4 - at, ()):
+                if (scalars := layout.values(frame, at)) is not None:
+                    yield _START.unpack_from(frame, 12)[1], step, layout.tags, scalars
+                    break
+            else:
+                yield from _decode_any(frame, layouts)
+        else:
+            yield from _decode_any(frame, layouts)
+
+
+def _decode_any(frame: bytes, layouts: dict[int, list[Scalars]]) -> Iterator[Event]:
+    event = dict(fields(frame[12:-4]))
+    pairs = [summaries.decode(message) for _, message in fields(event.get(_SUMMARY, b""))]
+    if found := {tag: value for tag, value in pairs if value is not None}:
+        if all(type(value) is float for value in found.values()):
+            layout = Scalars(tuple(found))
+            layouts[layout.size] = [layout, *layouts.get(layout.size, ())][:16]
+        yield event.get(_WALL_TIME, 0.0), event.get(_STEP, 0), tuple(found), tuple(found.values())
+
+
+def _event_frame(wall_time: float, step: int, summary: bytes) -> bytes:
+    return _frame(_START.pack(9, wall_time, 16) + varint(step) + nested(_SUMMARY, summary))
+
+
+def _frame(event: bytes) -> bytes:
+    return _head(len(event)) + event + _CHECK.pack(_masked(event))
+
+
+def _head(length: int) -> bytes:
+    return _LENGTH.pack(length, _masked(length.to_bytes(8, "little")))
+
+
+def _masked(data: bytes) -> int:
+    crc: int = crc32c(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

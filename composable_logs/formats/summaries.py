@@ -1,0 +1,103 @@
+"""Values as TensorBoard's `Summary.Value` messages. The numbers are fields of its `.proto`s."""
+
+import math
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from composable_logs.core import png
+from composable_logs.core.media import Distribution, Histogram, Image
+from composable_logs.core.record import Value
+from composable_logs.formats.protobuf import double, fields, integer, nested
+
+_TAG, _SCALAR, _IMAGE, _HISTOGRAM, _TENSOR, _METADATA = 1, 2, 4, 5, 8, 9
+_FLOAT_TYPE, _STRING_TYPE = 1, 7
+
+
+def scalar_prefix(tag: str) -> bytes:
+    """All of a scalar's message but the four bytes of its value, which come last."""
+    return _value(tag, struct.pack("<Bf", _SCALAR << 3 | 5, 0))[:-4]
+
+
+def encode(tag: str, value: Value) -> bytes:
+    if isinstance(value, str):
+        shape = nested(2, nested(2, integer(1, 1)))
+        tensor = nested(_TENSOR, integer(1, _STRING_TYPE), shape, nested(8, value.encode()))
+        return _value(tag, _plugin("text"), tensor)
+    if isinstance(value, Image):
+        width, height = png.size(value.png)
+        size = integer(1, height), integer(2, width), integer(3, 3)
+        return _value(tag, nested(_IMAGE, *size, nested(4, value.png)))
+    if isinstance(value, Histogram):
+        return _value(tag, _histogram(value.distribution))
+    try:
+        return scalar_prefix(tag) + struct.pack("<f", value)
+    except (OverflowError, struct.error):  # beyond float32
+        return scalar_prefix(tag) + struct.pack("<f", math.inf if value > 0 else -math.inf)
+
+
+def hparams(flat: Mapping[str, Any], wall_time: float) -> bytes:
+    """The start of a session, which is all that the HParams tab needs."""
+    entries = [
+        nested(1, nested(1, name.encode()), nested(2, _hparam(value)))
+        for name, value in flat.items()
+    ]
+    content = nested(3, *entries, double(5, wall_time))
+    placeholder = nested(_TENSOR, integer(1, _FLOAT_TYPE), nested(5, bytes(4)))
+    return _value("_hparams_/session_start_info", _plugin("hparams", content), placeholder)
+
+
+def decode(message: bytes) -> tuple[str, Value | None]:
+    """The tag, and the value if it is of a kind that we write."""
+    parts = dict(fields(message))
+    tag = parts.get(_TAG, b"").decode()
+    if _SCALAR in parts:
+        return tag, parts[_SCALAR]
+    if _IMAGE in parts:
+        return tag, Image(dict(fields(parts[_IMAGE]))[4])
+    if _HISTOGRAM in parts:
+        return tag, _read_histogram(dict(fields(parts[_HISTOGRAM])))
+    tensor = dict(fields(parts.get(_TENSOR, b"")))
+    return tag, tensor.get(8, b"").decode() if tensor.get(1) == _STRING_TYPE else None
+
+
+def _value(tag: str, *parts: bytes) -> bytes:
+    return nested(1, nested(_TAG, tag.encode()), *parts)
+
+
+def _plugin(name: str, content: bytes = b"") -> bytes:
+    return nested(_METADATA, nested(1, nested(1, name.encode()), nested(2, content)))
+
+
+def _hparam(value: Any) -> bytes:
+    if isinstance(value, bool):
+        return integer(4, value)
+    if isinstance(value, int | float) and abs(value) <= 2**53:
+        return double(2, value)
+    return nested(3, str(value).encode())
+
+
+def _histogram(bins: Distribution) -> bytes:
+    count = sum(bins.counts)
+    low = bins.min if math.isfinite(bins.min) else bins.edges[0]
+    high = bins.max if math.isfinite(bins.max) else bins.edges[-1]
+    squares = count * (bins.std * bins.std + bins.mean * bins.mean)
+    stats = (low, high, count, count * bins.mean, squares)
+    return nested(
+        _HISTOGRAM,
+        *(double(field, stat) for field, stat in enumerate(stats, 1)),
+        # A bucket is known by its right edge, so an empty one in front carries the first edge.
+        nested(6, np.array(bins.edges, "<f8").tobytes()),
+        nested(7, np.array((0, *bins.counts), "<f8").tobytes()),
+    )
+
+
+def _read_histogram(parts: dict[int, Any]) -> Histogram:
+    low, high, count, total, squares = (parts.get(field, 0.0) for field in range(1, 6))
+    edges, counts = (np.frombuffer(parts.get(field, b""), "<f8") for field in (6, 7))
+    mean = total / count if count else math.nan
+    std = math.sqrt(max(squares / count - mean * mean, 0)) if count else math.nan
+    bins = tuple(edges.tolist()), tuple(counts[1:].astype(int).tolist())
+    return Histogram(Distribution(*bins, low, high, mean, std))

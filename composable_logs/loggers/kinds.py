@@ -1,0 +1,60 @@
+"""The built-in stores by the kind that `run.json` names, for opening what they wrote."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.store import Store
+from composable_logs.loggers.csv import CsvLogger
+from composable_logs.loggers.file import FileLogger
+from composable_logs.loggers.jsonl import JsonlLogger
+from composable_logs.loggers.pandas import PandasLogger
+from composable_logs.loggers.tensorboard import TensorboardLogger
+from composable_logs.run.manifest import FILE_NAME, Manifest
+from composable_logs.run.ranks import rank_dir
+
+STORES: dict[str, type[Store]] = {
+    store.kind: store
+    for store in (JsonlLogger, CsvLogger, PandasLogger, FileLogger, TensorboardLogger)
+}
+
+
+def stores_of(run: Manifest, directory: Path, rank: int = 0) -> Iterator[tuple[str, Store]]:
+    """A reader for each built-in store that has ever written into a run, by its name there."""
+    for name, child in run.children.items():
+        if child["kind"] in STORES:
+            yield (
+                name,
+                STORES[child["kind"]](rank_dir(directory / child["home"], rank) / child["dir"]),
+            )
+
+
+def sources(directory: Path, run: Manifest | None = None, rank: int = 0) -> dict[str, Store]:
+    """What can be read at a run's or a backend's directory, by name, the best first.
+
+    A store that was dropped on resume has stopped short, and comes after those still in use.
+    """
+    if run is None and (directory / FILE_NAME).is_file():
+        run = Manifest.read(directory)
+    if run is not None:
+        children, stores = run.children, dict(stores_of(run, directory, rank))
+        order = sorted(stores, key=lambda n: (not children[n]["current"], -stores[n].exactness))
+        return {name: stores[name] for name in order}
+    if not directory.is_dir():
+        raise LoggingError(f"{directory} is not a directory")
+    places = {kind: directory / kind for kind in STORES if (directory / kind).is_dir()}
+    for kind, pattern in _TELLTALES if not places else ():
+        if any(directory.glob(pattern)):
+            return {kind: STORES[kind](directory)}
+    return {kind: STORES[kind](place) for kind, place in places.items()}
+
+
+_TELLTALES = (
+    ("jsonl", "records.jsonl"),
+    ("csv", ".csv-names"),
+    ("file", "params.json"),
+    ("file", ".file-*"),
+    ("pandas", "*_log.csv"),
+    ("tensorboard", "*tfevents*"),
+    ("csv", "*.csv"),
+)
