@@ -1,0 +1,103 @@
+"""A manager behind d3rlpy's adapter interface."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from composable_logs.adapters.protocols import gradients
+from composable_logs.core import disk
+from composable_logs.core.media import Array
+from composable_logs.formats.metric_files import GRADIENT_SCOPE, model_path
+from composable_logs.loggers.file import FileLogger
+from composable_logs.loggers.foreign import AdapterChild
+
+if TYPE_CHECKING:
+    from composable_logs.manager.manager import LoggerManager
+
+
+class ManagerAdapterFactory:
+    """Every `fit` counts from zero. Here each goes on from the restored state, or the last fit."""
+
+    def __init__(self, manager: "LoggerManager") -> None:
+        self.manager = manager
+        self._last: ManagerAdapter | None = None
+
+    def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> "ManagerAdapter":
+        attempt = self.manager._ready()
+        if self._last is None or attempt.checkpoints.pending is not None:
+            epoch, _, step = self.manager._counters()
+        else:
+            epoch, step = self._last.reached
+
+        def introduce(child: AdapterChild) -> None:
+            child.algo, child.n_steps_per_epoch = algo, n_steps_per_epoch
+
+        attempt.each(AdapterChild, introduce)
+        self._last = ManagerAdapter(self.manager, algo, n_steps_per_epoch, (epoch, step))
+        return self._last
+
+
+class ManagerAdapter:
+    def __init__(
+        self, manager: "LoggerManager", algo: Any, n_steps_per_epoch: int, start: tuple[int, int]
+    ) -> None:
+        #: The epoch and total step so far.
+        self.reached = self._start = start
+        self._manager = manager
+        self._attempt = manager._ready()
+        self._algo = algo
+        self._n_steps_per_epoch = max(n_steps_per_epoch, 1)
+        self._metrics: dict[str, float] = {}
+
+    def write_params(self, params: dict[str, Any]) -> None:
+        self._manager.log_params(params)
+
+    def before_write_metric(self, epoch: int, step: int) -> None:
+        self._metrics = {}
+
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
+        self._metrics[name] = value
+
+    def after_write_metric(self, epoch: int, step: int) -> None:
+        epoch, step = self._advance(epoch, step)
+        self._manager.log({"epoch": epoch, **self._metrics}, step)
+
+    def watch_model(self, epoch: int, step: int) -> None:
+        epoch, step = self._advance(epoch, step)
+        routes = self._attempt.fanout.routes
+        if any(
+            isinstance(r.backend, FileLogger) or not r.options["exclude_arrays"] for r in routes
+        ):
+            # Wrapped, so that a bias of one element is not taken for a number.
+            self._manager.log(
+                {name: Array(values) for name, values in gradients(self._algo).items()},
+                step,
+                GRADIENT_SCOPE,
+            )
+        self._attempt.each(
+            AdapterChild, lambda child: child.algo.impl and child.adapter.watch_model(epoch, step)
+        )
+
+    def save_model(self, epoch: int, algo: Any) -> None:
+        """d3rlpy passes its total step as `epoch`."""
+        epoch, step = self._advance(epoch // self._n_steps_per_epoch, epoch)
+
+        def save(*_: int) -> Path | None:
+            self._attempt.each(AdapterChild, lambda child: child.adapter.save_model(step, algo))
+            if self._attempt.run is None:
+                return None
+            backends = (route.backend for route in self._attempt.fanout.routes)
+            homes = (backend.log_dir for backend in backends if isinstance(backend, FileLogger))
+            disk.make_dir(home := next(homes, self._attempt.run.dir / "checkpoints"))
+            algo.save(str(model_path(home, step)))
+            return model_path(home, step)
+
+        if self._manager._save_is_due(epoch):
+            self._manager.mark_checkpoint(epoch, 0, step, save, step=step)
+
+    def close(self) -> None:
+        """The manager stays open: its owner closes it."""
+        self._manager.flush()
+
+    def _advance(self, epoch: int, step: int) -> tuple[int, int]:
+        self.reached = self._start[0] + epoch, self._start[1] + step
+        return self.reached
