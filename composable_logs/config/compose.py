@@ -1,0 +1,74 @@
+"""The same configs and overrides, without a Hydra app."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, open_dict
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from composable_logs.config.build import assemble
+from composable_logs.config.job import describe_job
+from composable_logs.config.presets import check_preset_files, check_presets, presets_in
+from composable_logs.core.errors import ConfigError
+from composable_logs.core.options import PathText
+from composable_logs.manager.manager import LoggerManager
+
+
+def compose_logger(
+    *overrides: str, params: Any = None, config_dir: PathText | None = None
+) -> LoggerManager:
+    """The manager that a Hydra app would get with these overrides, its run open.
+
+    `params` name the experiment, as an app's config does, and `config_dir` is Hydra's `-cd`.
+    """
+    dirs = [] if config_dir is None else [config_dir]
+    return from_config(compose(overrides, dirs), overrides, params).__enter__()
+
+
+def config_loader(dirs: Sequence[PathText] = ()) -> ConfigLoaderImpl:
+    """A loader of our own. Hydra's public way would disturb the global one of a running app."""
+    search_path = create_config_search_path(None)
+    for directory in reversed(dirs):
+        if not os.path.isdir(directory):
+            raise ConfigError(f"the config directory {directory} does not exist")
+        search_path.prepend("command-line", f"file://{os.path.abspath(directory)}")
+    setup_globals()
+    return ConfigLoaderImpl(search_path)
+
+
+def compose(
+    overrides: Sequence[str], dirs: Sequence[PathText] = (), name: str = "composable_logs"
+) -> DictConfig:
+    loader = config_loader(dirs)
+    try:
+        # First, since Hydra's own complaints about a faulty preset do not name the cause.
+        check_preset_files(presets_in(overrides), loader.get_sources())
+        config = loader.load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
+        check_presets(config, config.hydra)
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
+        raise ConfigError(str(error).partition("Config search path")[0].strip()) from None
+    with open_dict(config):
+        del config["hydra"]
+    return config
+
+
+def from_config(
+    config: DictConfig, overrides: Sequence[str], params: Any = None, *, dry: bool = False
+) -> LoggerManager:
+    """A manager that has written nothing yet."""
+    if "logging" not in config:
+        raise ConfigError("the config has no logging key. Add composable_logs to its defaults list")
+    try:
+        skipped = ("_target_", "_recursive_", "loggers", "job")
+        options = {key: config.logging[key] for key in config.logging if key not in skipped}
+        job = describe_job(config, tuple(overrides))
+        return assemble(config.logging.loggers, job, params, options, dry=dry)
+    except OmegaConfBaseException as error:
+        raise ConfigError(str(error)) from None

@@ -1,0 +1,1 @@
+"""The configs that Hydra finds as `pkg://composable_logs.conf`."""

@@ -1,0 +1,39 @@
+# @package _global_
+defaults:
+  - logger: [csv, tensorboard, console]
+  - _self_
+  - preset: null
+
+logging:
+  _target_: composable_logs.config.build.build_manager
+  _recursive_: false
+  loggers: ${oc.select:logger,{}}
+  job: ${composable_logs.job:}  # the app's params and overrides
+
+  root_dir: logs
+  experiment_name: null  # Hydra's job name
+  timestamp: local
+  timestamp_format: "%Y%m%d%H%M%S"
+
+  train_interval: 1000
+  update_interval: 1000
+  test_interval: 1
+  info_interval: 1
+  interval: 1
+  save_interval: 1
+  exclude_arrays: true
+  flush_secs: 5
+  reduce: last
+  on_error: continue
+
+  resume: false
+  resume_epoch: null
+  resume_ignore: []
+  restore_from: consistent
+  ranks: zero
+  secret_keys: []
+
+hydra:
+  callbacks:
+    composable_logs:
+      _target_: composable_logs.config.callback.CloseRuns

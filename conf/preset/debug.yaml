@@ -1,0 +1,15 @@
+# @package _global_
+# Every step, on disk at once, under logs/debug; any backend's error stops the run.
+defaults:
+  - override /logger: [csv, jsonl, console]
+
+logging:
+  root_dir: logs/debug
+  train_interval: 1
+  update_interval: 1
+  flush_secs: 0
+  on_error: raise
+
+logger:
+  console:
+    min_secs: 0.1

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+# Set before any library is imported, and inherited by every process that a test starts.
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DO_NOT_TRACK="true",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    MPLBACKEND="Agg",
+    OMP_NUM_THREADS="1",
+)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def _own_directory(tmp_path, monkeypatch):
+    """Each test runs in an empty directory, and leaves no run open."""
+    from composable_logs.manager import process
+
+    monkeypatch.chdir(tmp_path)
+    yield
+    for run in process.open_runs():
+        run.close("interrupted")

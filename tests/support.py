@@ -1,0 +1,110 @@
+"""What many tests share: running real processes, and reading output with other readers."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import composable_logs as cl
+from composable_logs.manager import process
+
+ROOT = Path(__file__).parent.parent
+STORES = {
+    "csv": cl.CsvLogger,
+    "jsonl": cl.JsonlLogger,
+    "pandas": cl.PandasLogger,
+    "tensorboard": cl.TensorboardLogger,
+    "file": cl.FileLogger,
+}
+ALL_STORES = f"logger=[{','.join(STORES)}]"
+
+
+def manager(*kinds, **options):
+    """A manager over these stores, or all, that writes every step."""
+    children = {kind: STORES[kind]() for kind in kinds or STORES}
+    return cl.LoggerManager(children, **{"train_interval": 1, "update_interval": 1, **options})
+
+
+def crash(log, *, flush=True):
+    """Leave a run as `kill -9` would, without the cost of a process."""
+    attempt = log._ready()
+    with attempt.fanout.lock:
+        if flush:
+            attempt.fanout.flush()
+        attempt.fanout.closed = True
+        attempt._stopped.set()
+    process.unregister(attempt)
+    attempt.run.release()
+
+
+def python(*arguments, env=None, check=True, timeout=600, cwd=None):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        cwd=cwd,
+    )
+    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def write(path, text):
+    path = Path(path).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def hydra_app(body, config="", name="app.py"):
+    """A real Hydra app in the current directory, whose `main(cfg)` has this body."""
+    write("config.yaml", "defaults: [composable_logs, _self_]\n" + textwrap.dedent(config))
+    head = (
+        "import os, signal, sys, time\nimport hydra\nfrom hydra.utils import instantiate\n\n"
+        '@hydra.main(config_path=".", config_name="config", version_base="1.3")\n'
+        "def main(cfg):\n"
+    )
+    tail = '\nif __name__ == "__main__":\n    main()\n'
+    return write(name, head + textwrap.indent(textwrap.dedent(body), "    ") + tail)
+
+
+def runs(root="logs"):
+    return sorted(path.parent for path in Path(root).absolute().rglob("run.json"))
+
+
+def only_run(root="logs"):
+    (run,) = runs(root)
+    return run
+
+
+def points(run_dir, source=None):
+    """`{series name: [(step, value), ...]}`, by our own reader."""
+    found = {}
+    for row in cl.load_run(run_dir, source).metrics.itertuples():
+        series = row.name if row.scope == "metrics" else f"{row.scope}/{row.name}"
+        found.setdefault(series, []).append((row.step, row.value))
+    return found
+
+
+def accumulator(directory):
+    """TensorBoard's own reader, with sampling off."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    kinds = ("scalars", "images", "histograms", "tensors")
+    return EventAccumulator(str(directory), size_guidance=dict.fromkeys(kinds, 0)).Reload()
+
+
+def tensorboard_points(directory):
+    """`{tag: [(step, value), ...]}`, by TensorBoard's own reader."""
+    events = accumulator(directory)
+    return {
+        tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
+
+
+def snapshot(directory):
+    """The bytes of every file in a run but `run.json`."""
+    files = (p for p in Path(directory).rglob("*") if p.is_file() and p.name != "run.json")
+    return {str(path.relative_to(directory)): path.read_bytes() for path in files}
