@@ -1,0 +1,73 @@
+"""`composable-logs sync`: send what the tracking services still lack."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from composable_logs.core.errors import LoggingError, printable
+from composable_logs.run.lock import is_locked
+from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
+from composable_logs.run.ranks import rank_dir
+from composable_logs.services.outbox import ORDER_FILE, SERVICE_NAMES, Order, Outbox
+from composable_logs.services.sender import Sender
+
+
+def sync(
+    path: Annotated[Path, typer.Argument(help="A run, or a directory of runs.")] = Path("logs"),
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to spend on each run.")] = 600,
+) -> None:
+    """Send what MLflow and W&B still lack. Running it twice doubles nothing."""
+    if not path.is_dir():
+        raise LoggingError(f"{path} is not a directory")
+    outboxes, complete = _outboxes(path), True
+    if not outboxes:
+        typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
+    for outbox in outboxes:
+        try:
+            done, report = _send(outbox, timeout)
+        except (LoggingError, OSError) as error:
+            done, report = False, str(error)
+        typer.echo(printable(f"{outbox.dir}: {report}"), err=not done)
+        complete = complete and done
+    if not complete:
+        raise typer.Exit(1)
+
+
+def _outboxes(path: Path) -> list[Outbox]:
+    places = [path]
+    for run in run_dirs(path, deep=True):  # a child may have a root of its own
+        try:
+            children = Manifest.read(run).children.values()
+        except LoggingError:  # the outboxes inside it need nothing from it
+            continue
+        places += [run / c["home"] for c in children if c["home"] != "."]
+    found = {order.parent.resolve() for place in places for order in place.rglob(ORDER_FILE)}
+    return [Outbox(directory) for directory in sorted(found)]
+
+
+def _send(outbox: Outbox, timeout: float) -> tuple[bool, str]:
+    order = outbox.order()
+    service, run = SERVICE_NAMES[order.service], outbox.dir / order.run_dir
+    if is_locked(run):
+        return True, "skipped, as its job is running and does the sending"
+    if (left := outbox.left()) is None:
+        return True, f"{service} has everything"
+    if order.status != "finished" and _was_dropped(outbox, order):
+        return True, "skipped, as the run went on without it. Use composable-logs replay"
+    sender = Sender(outbox, live=False)
+    sender.wait(timeout)
+    if (still := outbox.left()) is None:
+        return True, f"sent {left} to {service}"
+    return False, f"{service} still lacks {still} ({sender.trouble() or '--timeout is over'})"
+
+
+def _was_dropped(outbox: Outbox, order: Order) -> bool:
+    """Whether a later attempt left this child out, so that its last records may be abandoned."""
+    run = (outbox.dir / order.run_dir).resolve()
+    children = Manifest.read(run).children.values() if (run / FILE_NAME).is_file() else ()
+    return any(
+        (rank_dir(run / child["home"], order.rank) / child["dir"]).resolve() == outbox.dir
+        for child in children
+        if not child["current"]
+    )

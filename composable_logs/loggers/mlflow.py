@@ -1,0 +1,56 @@
+"""`mlflow/`: the spool of an MLflow run."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from composable_logs.core.backend import RunInfo
+from composable_logs.core.options import PathText
+from composable_logs.loggers.service import ServiceLogger, ServiceOptions
+from composable_logs.run.params import plain_params
+from composable_logs.run.secrets import Secrets
+from composable_logs.services import tracking_uri as uris
+
+
+class MlflowLogger(ServiceLogger):
+    """Sends metrics, params and status to MLflow, and images, histograms and text as artifacts.
+
+    Logging never waits for the server, and closing waits `close_timeout` seconds at most. What is
+    left stays in `log_dir` for `composable-logs sync`. The caller's active MLflow run is not
+    touched. `tracking_uri` defaults to `MLFLOW_TRACKING_URI`, else to `mlflow.db` in the root.
+    """
+
+    kind = "mlflow"
+    tracking_uri: str | None
+    experiment: str | None
+    run_name: str | None
+    tags: Mapping[str, Any] | None
+
+    def __init__(
+        self,
+        log_dir: PathText | None = None,
+        *,
+        tracking_uri: str | None = None,
+        experiment: str | None = None,
+        run_name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        close_timeout: float = 60.0,
+        **options: Unpack[ServiceOptions],
+    ) -> None:
+        super().__init__(log_dir, close_timeout, **options)
+        self._keep(
+            MlflowLogger,
+            tracking_uri=tracking_uri,
+            experiment=experiment,
+            run_name=run_name,
+            tags=tags,
+        )
+
+    def _settle(self, run: RunInfo) -> tuple[str, dict[str, Any], dict[str, str]]:
+        uri = uris.absolute(self.tracking_uri or os.environ.get(uris.VARIABLE, ""))
+        options = {
+            "tracking_uri": uris.split(uri)[0] or None,
+            "experiment": self.experiment or run.experiment_name,
+            "tags": plain_params(self.tags),
+        }
+        return Secrets().mask_text(self.run_name or run.name), options, {uris.VARIABLE: uri}

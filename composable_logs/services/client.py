@@ -1,0 +1,91 @@
+"""What delivery needs of a service, and the helpers that its clients share."""
+
+import fcntl
+import hashlib
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar
+
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.record import Record
+from composable_logs.services.outbox import Order
+
+
+class Refused(LoggingError):
+    """The service will not take the run until somebody changes something."""
+
+
+class Client(ABC):
+    """One remote run at a time. It lives in the sender's process, so any call may hang."""
+
+    #: True if `send` returns once the service holds the records, and sending them again does
+    #: nothing. Otherwise only `close` vouches for them.
+    repeatable: ClassVar[bool]
+
+    def __init__(self, directory: Path, order: Order) -> None:
+        self.dir = directory
+        self.order = order
+        self.name = f"{order.name} (rank {order.rank})" if order.rank else order.name
+
+    @abstractmethod
+    def open(self, key: str, known: str | None) -> str:
+        """The id of the remote run for a key: `known` if that is still there, or a new one."""
+
+    @abstractmethod
+    def supersede(self, old: str) -> None:
+        """Mark another remote run as replaced by the open one."""
+
+    @abstractmethod
+    def describe(self, order: Order) -> None:
+        """Send the params and tags."""
+
+    def ping(self) -> None:  # noqa: B027
+        """Raise if the service cannot be reached."""
+
+    @abstractmethod
+    def send(self, records: Sequence[Record], first: int) -> None:
+        """`first` is the number of records that come before these in the spool."""
+
+    @abstractmethod
+    def close(self, order: Order) -> None: ...
+
+    def is_refusal(self, error: Exception) -> bool:
+        """Whether it is no use waiting for this error to pass."""
+        return isinstance(error, Refused | ImportError)
+
+    def secrets(self) -> list[str]:
+        """Credentials that no rule would recognise in an error's text."""
+        return []
+
+
+def legal(name: str, most_bytes: int = 240) -> str:
+    """A name that is also a plain relative path, with a checksum if that took a change.
+
+    The checksum keeps `hit@5` from taking the name of a `hit_5` that is logged later.
+    """
+    parts = re.sub(r"[^/\w.\- :]", "_", name).split("/")
+    text = "/".join("_" if part in ("", ".") else re.sub(r"^\.\.", "__", part) for part in parts)
+    if text == name and len(name.encode()) <= most_bytes:
+        return name
+    checksum = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:6]
+    return f"{text.encode()[: most_bytes - 7].decode(errors='ignore')}-{checksum}"
+
+
+def as_float(number: float) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for a lock that the system drops when this process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,207 @@
+"""A remote run in MLflow, through `MlflowClient`."""
+
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+
+from composable_logs.core.media import Histogram, Image
+from composable_logs.core.record import Record, series_name
+from composable_logs.formats.labels import Labels, file_stem
+from composable_logs.run.params import flat_params
+from composable_logs.services import tracking_uri
+from composable_logs.services.client import Client, Refused, as_float, legal, locked
+from composable_logs.services.outbox import Order
+
+_Entity = TypeVar("_Entity", Metric, Param, RunTag)
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+_LONGEST_VALUE = 6000
+_NOTE = "mlflow.note.content"
+
+
+class Mlflow(Client):
+    repeatable = True
+    _client: MlflowClient
+    _experiment: str
+    _id: str
+
+    def __init__(self, directory: Path, order: Order) -> None:
+        super().__init__(directory, order)
+        # Delivery does the retrying. The client's own would sleep for minutes.
+        os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+        self._root = (directory / order.root_dir).resolve()
+        default = f"{tracking_uri.SQLITE}{self._root / 'mlflow.db'}"
+        self._uri = tracking_uri.restored(order.options["tracking_uri"] or default)
+        self._keys = Labels(directory / ".mlflow-names")
+        self._folders = Labels(directory / ".mlflow-media-names")
+
+    def open(self, key: str, known: str | None) -> str:
+        path = self._uri.removeprefix(tracking_uri.SQLITE).partition("?")[0]
+        database = Path(path) if self._uri.startswith(tracking_uri.SQLITE) else None
+        # The jobs of a sweep would race to make the tables, the experiment and the parent run.
+        with locked((database.parent if database else self._root) / ".mlflow-lock"):
+            if database and not database.exists():
+                _create_database(database)
+            self._client = MlflowClient(self._uri)
+            self._experiment = self._find_experiment(database)
+            run = self._get(known) if known else None
+            if run is None or run.info.experiment_id != self._experiment:
+                run = self._tagged("composable_logs.key", key) or self._create(key)
+        self._id = run.info.run_id
+        if run.info.status != "RUNNING":
+            self._client.update_run(self._id, status="RUNNING")
+        return self._id
+
+    def _find_experiment(self, database: Path | None) -> str:
+        name = self.order.options["experiment"]
+        if (found := self._client.get_experiment_by_name(name)) is None:
+            # With no server, artifacts would land in whatever the working directory is.
+            artifacts = (database.parent / "mlartifacts").as_uri() if database else None
+            return self._client.create_experiment(name, artifacts)
+        if found.lifecycle_stage != "active":
+            raise Refused(f"the experiment {name!r} is deleted; restore it, or choose another")
+        return str(found.experiment_id)
+
+    def _get(self, run_id: str) -> Run | None:
+        try:
+            run = self._client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        return run if run.info.lifecycle_stage == "active" else None
+
+    def _tagged(self, tag: str, value: str) -> Run | None:
+        query = f"tags.`{tag}` = '{legal(value)}'"
+        return next(iter(self._client.search_runs([self._experiment], query, max_results=1)), None)
+
+    def _create(self, key: str) -> Run:
+        order, start = self.order, _millis(self.order.created)
+        tags = {"composable_logs.key": legal(key), "composable_logs.run_id": order.id}
+        if order.sweep_id:
+            if (parent := self._tagged("composable_logs.sweep", order.sweep_id)) is None:
+                name = f"{order.experiment_name} sweep {order.sweep_id}"
+                own = {"composable_logs.sweep": legal(order.sweep_id)}
+                parent = self._client.create_run(self._experiment, start, own, name)
+            if parent.info.status == "RUNNING":  # it only groups: no job knows when a sweep ends
+                self._client.set_terminated(parent.info.run_id)
+            tags["mlflow.parentRunId"] = parent.info.run_id
+        return self._client.create_run(self._experiment, start, tags, self.name[:250])
+
+    def supersede(self, old: str) -> None:
+        if old == self._id or (run := self._get(old)) is None:
+            return
+        link = f"[{self._id}](#/experiments/{self._experiment}/runs/{self._id})"
+        if link not in (note := run.data.tags.get(_NOTE, "")):
+            self._client.set_tag(old, _NOTE, f"Superseded by {link}.\n\n{note}".strip())
+        self._client.set_tag(old, "composable_logs.superseded_by", self._id)
+        self._client.set_tag(self._id, "composable_logs.supersedes", old)
+        if run.info.status != "FAILED":
+            self._client.set_terminated(old, "KILLED", run.info.end_time)
+
+    def describe(self, order: Order) -> None:
+        held = self._client.get_run(self._id).data
+        params, tags = [], {legal(k): _text(v) for k, v in order.options["tags"].items()}
+        for name, value in flat_params(order.params).items():
+            key, text = legal(name), _text(value)
+            changed = legal(f"composable_logs.changed.{key}")
+            if key not in held.params:
+                params.append(Param(key, text))
+            elif held.params[key] != text or changed in held.tags:  # a param is written once
+                tags[changed] = text
+        for batch in _batches(params, 100):
+            self._client.log_batch(self._id, params=batch, synchronous=True)
+        for some in _batches([RunTag(*pair) for pair in tags.items()], 100):
+            self._client.log_batch(self._id, tags=some, synchronous=True)
+
+    def ping(self) -> None:
+        self._client.get_experiment(self._experiment)
+
+    def send(self, records: Sequence[Record], first: int) -> None:
+        metrics, media = [], []
+        keys: dict[tuple[str, str, str], str] = {}
+        for record in records:
+            scope, axis, step, wall_time = record[:4]
+            # The same point must get the same time again, or MLflow would store it twice.
+            moment = _millis(wall_time if math.isfinite(wall_time) else self.order.created)
+            for name, value in record.items():
+                series = scope, axis, name
+                if not isinstance(value, int | float):
+                    media.append((series, step, value))
+                    continue
+                if series not in keys:
+                    keys[series] = self._keys.label(series, legal(series_name(scope, name)))
+                metrics.append(Metric(keys[series], as_float(value), moment, step))
+        self._keys.sync()
+        for batch in _batches(metrics, 1000):
+            self._client.log_batch(self._id, metrics=batch, synchronous=True)
+        for series, step, value in media:
+            self._send_artifact(series, step, value)
+
+    def _send_artifact(
+        self, series: tuple[str, str, str], step: int, value: str | Image | Histogram
+    ) -> None:
+        if isinstance(value, Image):
+            data, suffix = value.png, "png"
+        elif isinstance(value, Histogram):
+            data, suffix = json.dumps(value.distribution._asdict()).encode(), "json"
+        else:
+            data, suffix = value.encode(), "txt"
+        folder = self._folders.label(series, file_stem(legal(series_name(series[0], series[2]))))
+        with TemporaryDirectory() as scratch:
+            # Two values at one step are two files, and one that is sent again is the same file.
+            path = Path(scratch, f"step{step:09}-{zlib.crc32(data):08x}.{suffix}")
+            path.write_bytes(data)
+            self._client.log_artifact(self._id, str(path), f"media/{folder}")
+
+    def close(self, order: Order) -> None:
+        end = _millis(order.ended) if order.ended else None
+        self._client.set_terminated(self._id, _STATUS[order.outcome], end)
+
+    def is_refusal(self, error: Exception) -> bool:
+        code = error.get_http_status_code() if isinstance(error, MlflowException) else None
+        unknown_scheme = isinstance(error, UnsupportedModelRegistryStoreURIException)
+        return code in (400, 401, 403) or unknown_scheme or super().is_refusal(error)
+
+    def secrets(self) -> list[str]:
+        return tracking_uri.split(self._uri)[1]
+
+
+def _create_database(path: Path) -> None:
+    """Under another name, since MLflow cannot open a file whose making was cut short."""
+    with TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as scratch:
+        draft = Path(scratch, "mlflow.db")
+        MlflowClient(f"{tracking_uri.SQLITE}{draft}").search_experiments()
+        draft.replace(path)
+
+
+def _batches(entities: list[_Entity], most: int) -> Iterator[list[_Entity]]:
+    """Runs of entities within a request's limits: a count, and a megabyte of JSON."""
+    batch: list[_Entity] = []
+    size = 0
+    for entity in entities:
+        cost = 150 + len(json.dumps(f"{entity.key}{entity.value}"))
+        if len(batch) == most or size + cost > 900_000:
+            yield batch
+            batch, size = [], 0
+        batch.append(entity)
+        size += cost
+    if batch:
+        yield batch
+
+
+def _text(value: Any) -> str:
+    return str(value)[:_LONGEST_VALUE]
+
+
+def _millis(seconds: float) -> int:
+    return max(int(seconds * 1000), 0)

@@ -1,0 +1,126 @@
+"""A service child's directory: the spool, what to do with it, and how far that has got.
+
+The job writes the spool and the order. A sender writes the progress and the trouble. Neither
+writes the other's files, so either may be killed at any moment.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from composable_logs.core import disk
+from composable_logs.core.backend import Status
+from composable_logs.core.errors import LoggingError
+from composable_logs.services.tail import START, Place, Tail
+
+ORDER_FILE = "service-order.json"
+SERVICE_NAMES = {"mlflow": "MLflow", "wandb": "W&B"}
+
+
+@dataclass
+class Order:
+    """What the remote run is to be. It holds no credential."""
+
+    service: str
+    options: dict[str, Any]
+    id: str
+    name: str
+    experiment_name: str
+    params: dict[str, Any]
+    sweep_id: str | None
+    rank: int
+    #: These two are relative to the outbox, so that they hold after the runs are moved.
+    run_dir: str
+    root_dir: str
+    #: Differs for each attempt. A sender stops when the order is no longer its writer's.
+    writer: str
+    created: float
+    ended: float | None = None
+    status: Status = "running"
+
+    @property
+    def outcome(self) -> Status:
+        """The status, given that the writer is gone."""
+        return "interrupted" if self.status == "running" else self.status
+
+    def digest(self) -> str:
+        told = [self.options, self.id, self.name, self.params, self.outcome]
+        return hashlib.sha256(json.dumps(told, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass
+class Progress:
+    run_id: str
+    #: How many remote runs came before this one.
+    generation: int = 0
+    remote: str | None = None
+    #: The service holds the spool up to `sent`, and may hold it up to `offered`.
+    sent: Place = START
+    offered: Place = START
+    #: Earlier remote runs that have yet to be marked as superseded.
+    unmarked: list[str] = field(default_factory=list)
+    #: The digest of the order under which the remote run was ended.
+    closed: str | None = None
+
+
+class Outbox:
+    def __init__(self, directory: Path) -> None:
+        self.dir = directory
+        self.spool = directory / "records.jsonl"
+        self._order = directory / ORDER_FILE
+        self._progress = directory / "progress.json"
+        self._trouble = directory / "trouble.txt"
+
+    def has_order(self) -> bool:
+        return self._order.is_file()
+
+    def order(self) -> Order:
+        try:
+            return Order(**json.loads(self._order.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise LoggingError(f"{self._order} is damaged: {error}") from error
+
+    def put_order(self, order: Order) -> None:
+        disk.make_dir(self.dir)
+        disk.write_json(self._order, vars(order))
+
+    def progress(self, order: Order) -> Progress:
+        """A copied run has a new id, and none of its original's progress."""
+        try:
+            progress = Progress(**json.loads(self._progress.read_bytes()))
+            progress.sent, progress.offered = Place(*progress.sent), Place(*progress.offered)
+        except FileNotFoundError:
+            return Progress(order.id)
+        except (ValueError, TypeError) as error:
+            raise LoggingError(f"{self._progress} is damaged: {error}") from error
+        return progress if progress.run_id == order.id else Progress(order.id)
+
+    def put_progress(self, progress: Progress) -> None:
+        disk.write_json(self._progress, vars(progress))
+
+    def trouble(self) -> str | None:
+        """Why the last try at sending failed, if it did."""
+        try:
+            return self._trouble.read_text("utf-8")
+        except FileNotFoundError:
+            return None
+
+    def put_trouble(self, text: str | None) -> None:
+        if text is None:
+            self._trouble.unlink(missing_ok=True)
+        else:
+            with disk.replacing(self._trouble) as file:
+                file.write(text.encode(errors="replace"))
+
+    def left(self) -> str | None:
+        """In words, what the service lacks; None if it has everything."""
+        order = self.order()
+        progress = self.progress(order)
+        with Tail(self.spool) as tail:
+            valid = tail.go_to(progress.offered) and tail.go_to(progress.sent)
+            count = tail.count_rest()
+        if count:
+            return f"{count:,} record{'s' * (count > 1)}"
+        return None if valid and progress.closed == order.digest() else "the run's status"

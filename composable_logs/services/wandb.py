@@ -1,0 +1,127 @@
+"""A remote run in Weights & Biases, through `wandb.init`."""
+
+import hashlib
+import html
+import io
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import PIL.Image
+import wandb
+
+from composable_logs.core.media import Histogram, Image
+from composable_logs.core.record import STEP_LIMIT, Record, Value, series_name
+from composable_logs.formats.labels import Labels
+from composable_logs.services.client import Client, as_float, legal
+from composable_logs.services.outbox import Order
+
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
+_MOST_BINS = 512
+# These belong to a W&B run of the user's own, and would make ours part of it.
+_NOT_OURS = ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH")
+
+
+class Wandb(Client):
+    repeatable = False
+    _run: wandb.Run
+
+    def __init__(self, directory: Path, order: Order) -> None:
+        super().__init__(directory, order)
+        for variable in _NOT_OURS:
+            os.environ.pop(variable, None)
+        self._keys = Labels(directory / ".wandb-names")
+        self._defined: dict[tuple[str, ...], str] = {}
+
+    def open(self, key: str, known: str | None) -> str:
+        options = self.order.options
+        mode = options["mode"] or wandb.setup().settings.mode
+        # A run that goes elsewhere, or online after offline, starts there from its first record.
+        place = repr((mode, options["entity"], options["project"])).encode()
+        self._place = hashlib.sha256(place).hexdigest()[:4]
+        run_id = hashlib.sha256(key.encode()).hexdigest()[:16] + self._place
+        self._run = self._init(run_id, options["tags"], config=self.order.params)
+        return run_id
+
+    def _init(self, run_id: str, tags: list[str], **more: Any) -> wandb.Run:
+        options = self.order.options
+        # What the client would gather by itself describes the sender, not the job.
+        settings = wandb.Settings(
+            silent=True,
+            console="off",
+            disable_git=True,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_save_requirements=False,
+        )
+        return wandb.init(
+            **{key: options[key] for key in ("project", "entity", "group", "mode")},
+            id=run_id,
+            name=self.name,
+            tags=tags or None,
+            dir=self.dir,
+            resume="allow",
+            reinit="create_new",
+            allow_val_change=True,
+            save_code=False,
+            settings=settings,
+            **more,
+        )
+
+    def supersede(self, old: str) -> None:
+        if old.endswith(self._place):
+            note = f"Superseded by {self._run.url or self._run.id}"
+            run = self._init(old, [*self.order.options["tags"], "superseded"], notes=note)
+            run.summary["superseded_by"] = self._run.id
+            run.finish(_EXIT_CODES["interrupted"])
+
+    def describe(self, order: Order) -> None:
+        self._run.config.update(order.params, allow_val_change=True)
+
+    def send(self, records: Sequence[Record], first: int) -> None:
+        for number, record in enumerate(records, first):
+            axis = self._key((record.scope, record.axis), record.axis)
+            row: dict[str, Any] = {axis: record.step}
+            if math.isfinite(record.wall_time):
+                row["_timestamp"] = record.wall_time
+            for name, value in record.items():
+                kind = "number" if isinstance(value, int | float) else type(value).__name__
+                row[self._key((record.scope, record.axis, name, kind), name, axis)] = _native(value)
+            # W&B's own step only counts rows, so it never goes back, also from attempt to attempt.
+            self._run.log(row, step=number, commit=True)
+        self._keys.sync()
+
+    def _key(self, series: tuple[str, ...], name: str, axis: str | None = None) -> str:
+        if series not in self._defined:
+            stem = series_name(series[0], name)
+            # A leading _ is W&B's own, * makes a glob, and a medium's name goes into a path.
+            if stem.startswith("_"):
+                stem = f"metrics/{stem}"
+            if "*" in stem or not stem or series[-1] in ("str", "Image"):
+                stem = legal(stem, 180)
+            self._defined[series] = key = self._keys.label(series, stem)
+            self._run.define_metric(key, step_metric=axis, hidden=axis is None)
+        return self._defined[series]
+
+    def close(self, order: Order) -> None:
+        self._run.finish(_EXIT_CODES[order.outcome])
+        wandb.teardown()  # only now is an offline run's file whole
+
+    def is_refusal(self, error: Exception) -> bool:
+        refusals = wandb.errors.UsageError | wandb.errors.AuthenticationError | ValueError
+        return isinstance(error, refusals) or super().is_refusal(error)
+
+
+def _native(value: Value) -> Any:
+    if isinstance(value, Image):
+        return wandb.Image(PIL.Image.open(io.BytesIO(value.png)))
+    if isinstance(value, Histogram):
+        edges, counts = value.distribution[:2]
+        width = math.ceil(len(counts) / _MOST_BINS)
+        merged = [sum(counts[i : i + width]) for i in range(0, len(counts), width)]
+        return wandb.Histogram(np_histogram=(merged, [*edges[:-1:width], edges[-1]]))
+    if isinstance(value, str):
+        return wandb.Html(f"<pre>{html.escape(value)}</pre>")
+    return value if abs(value) < STEP_LIMIT else as_float(value)
