@@ -1,0 +1,77 @@
+"""One metric from many runs, a run at a time, with a count of those that are left out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from composable_logs.analysis.groups import Group
+from composable_logs.analysis.index import Entry, Track, report_damage
+from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
+from composable_logs.core.series import Series
+from composable_logs.loggers.kinds import sources
+from composable_logs.run.ranks import ranks_in
+
+
+def read_metric(
+    groups: Sequence[Group],
+    metric: str,
+    *,
+    unfinished: bool,
+    source: str | None,
+    damaged: dict[str, str],
+    track: Track,
+) -> Iterator[tuple[int, Entry, Series]]:
+    """Each run that counts, with the number of its group. The groups come in order."""
+    members = [(number, entry) for number, group in enumerate(groups) for entry in group.entries]
+    chosen = [member for member in members if unfinished or member[1].status == "finished"]
+    if len(chosen) < len(members):
+        counts = Counter(entry.status for _, entry in members if entry.status != "finished")
+        which = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        if not chosen:
+            raise LoggingError(f"no run has finished ({which}). Include the unfinished ones")
+        warn(f"{counts.total()} of {len(members)} runs are unfinished and left out: {which}")
+    names: set[str] = set()
+
+    def wanted(name: str) -> bool:
+        names.add(name)
+        return name == metric
+
+    lacking, found = [], 0
+    for number, entry in track(chosen):
+        try:
+            series = _series_of(entry, wanted, source)
+        except (LoggingError, OSError) as error:
+            report_damage(damaged, entry.name, error)
+            continue
+        if series is None:
+            lacking.append(entry.name)
+        else:
+            found += 1
+            yield number, entry, series
+    if not found and not lacking:
+        raise LoggingError("none of the runs can be read")
+    if not found:
+        hint = "It has no numbers." if metric in names else suggest(metric, names)
+        raise ConfigError(f"no run has the metric {metric!r}. {hint}")
+    if lacking:
+        warn(f"{len(lacking)} of the runs have no {metric} and are left out: {few(lacking)}")
+
+
+def few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _series_of(entry: Entry, wanted: Callable[[str], bool], source: str | None) -> Series | None:
+    """From the lowest rank and the most exact store that has it: a store may have a filter."""
+    for rank in (0, *ranks_in(entry.path)):
+        stores = sources(entry.path, entry.manifest, rank)
+        if source is None:
+            names = [name for name in stores if entry.manifest.children[name]["current"]]
+            names = names or list(stores)
+        elif not (names := [n for n, store in stores.items() if source in (n, store.kind)]):
+            raise LoggingError(f"it has no source {source!r}. {suggest(source, stores)}")
+        for name in names:
+            if found := [s for s in stores[name].series(wanted) if s.values.dtype == np.float64]:
+                return max(found, key=lambda series: len(series.steps))  # of one name on two axes
+    return None

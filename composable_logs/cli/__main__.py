@@ -1,0 +1,3 @@
+from composable_logs.cli import main
+
+main()
