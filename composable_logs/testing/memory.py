@@ -1,0 +1,50 @@
+"""A backend that keeps everything in lists."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from composable_logs.core.backend import Backend, RunInfo, Status
+from composable_logs.core.errors import suggest
+from composable_logs.core.media import Histogram, Image
+from composable_logs.core.record import NUMBERS, Record, Value, series_name
+
+
+class MemoryLogger(Backend):
+    """Holds each record as soon as it is logged, as a child or alone. It restores nothing."""
+
+    kind = "memory"
+    holds = NUMBERS | {str, Image, Histogram}
+    params: Mapping[str, Any] = {}
+    status: Status = "running"
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return []
+
+    def points(self, series: str) -> list[tuple[int, Value]]:
+        """The steps and values of a series such as `train/reward`."""
+        found = points_of(self.records)
+        if series not in found:
+            raise KeyError(f"nothing was logged as {series!r}. {suggest(series, found)}")
+        return found[series]
+
+    def start(self, run: RunInfo) -> None:
+        self.params = run.params
+
+    def write_params(self, params: Mapping[str, Any]) -> None:
+        self.params = params
+
+    def append(self, records: Sequence[Record]) -> None:
+        self.records.extend(records)
+
+    def finish(self, status: Status) -> None:
+        self.status = status
+
+
+def points_of(records: Sequence[Record]) -> dict[str, list[tuple[int, Value]]]:
+    found: dict[str, list[tuple[int, Value]]] = {}
+    for record in records:
+        for name, value in record.items():
+            found.setdefault(series_name(record.scope, name), []).append((record.step, value))
+    return found
