@@ -21,6 +21,7 @@ from composable_logs.loggers.foreign import as_backend
 from composable_logs.manager.manager import SCHEMA, LoggerManager
 from composable_logs.run.job import Job
 from composable_logs.run.secrets import Secrets
+from composable_logs.run.settings import RUN_SCHEMA
 
 _HYDRA_KEYS = ("_target_", "_args_", "_convert_", "_recursive_", "_partial_")
 
@@ -92,6 +93,9 @@ def _checked_child(node: dict[str, Any], key: str, job: Job) -> dict[str, Any]:
     if target is LoggerManager:
         given["loggers"] = _checked_children(given.get("loggers") or {}, f"{key}.loggers.", job)
     hints = {**(dict.fromkeys(given, Any) if takes_any else {}), **named, **CHILD_SCHEMA}
+    for name in given.keys() & {"save_interval", *RUN_SCHEMA} - named.keys():
+        if not takes_any:
+            raise ConfigError(f"{key}.{name} is a setting of the whole run. Type logging.{name}")
     given = {k: v for k, v in given.items() if v is not None or k not in CHILD_SCHEMA}
     return {k: node[k] for k in _HYDRA_KEYS if k in node} | checked(f"{key}.", given, hints)
 

@@ -1,6 +1,7 @@
 """The same configs and overrides, without a Hydra app."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,9 @@ from yaml import YAMLError
 from composable_logs.config.build import assemble
 from composable_logs.config.job import describe_job
 from composable_logs.config.presets import check_preset_files, check_presets, presets_in
-from composable_logs.core.errors import ConfigError
-from composable_logs.core.options import PathText
-from composable_logs.manager.manager import LoggerManager
+from composable_logs.core.errors import ConfigError, suggest
+from composable_logs.core.options import CHILD_SCHEMA, PathText
+from composable_logs.manager.manager import SCHEMA, LoggerManager
 
 
 def compose_logger(
@@ -53,10 +54,23 @@ def compose(
         config = loader.load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
         check_presets(config, config.hydra)
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
-        raise ConfigError(str(error).partition("Config search path")[0].strip()) from None
+        raise ConfigError(_explained(error, loader)) from None
     with open_dict(config):
         del config["hydra"]
     return config
+
+
+def _explained(error: Exception, loader: ConfigLoaderImpl) -> str:
+    """Hydra's message, with the right spelling in place of its advice to add the wrong one."""
+    message = str(error).partition("Config search path")[0].strip()
+    if found := re.search(r"Could not (?:load|find) '(logger|preset)/([^']*)'", message):
+        options = loader.get_group_options(found[1])
+        return f"there is no {found[1]} {found[2]!r}. {suggest(found[2], options)}"
+    if found := re.search(r"Could not override '(logging\.|logger\.\w+\.)(\w+)'", message):
+        keys = SCHEMA if found[1] == "logging." else CHILD_SCHEMA
+        if found[2] not in keys:
+            return f"{found[1]}{found[2]} is not a setting. {suggest(found[2], keys, found[1])}"
+    return message
 
 
 def from_config(

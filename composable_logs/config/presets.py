@@ -15,6 +15,7 @@ from composable_logs.core.options import CHILD_SCHEMA
 from composable_logs.run.settings import RUN_SCHEMA
 
 _HEADER = "'# @package _global_'"
+_SETTINGS = RUN_SCHEMA.keys() | CHILD_SCHEMA.keys()
 
 
 def check_presets(config: DictConfig, hydra: Any | None) -> None:
@@ -30,6 +31,11 @@ def check_presets(config: DictConfig, hydra: Any | None) -> None:
     stray = OmegaConf.select(config, "preset", throw_on_resolution_failure=False)
     if isinstance(stray, DictConfig) and {"logging", "logger"} & set(stray):
         raise ConfigError(f"the preset does nothing: the first line of its file must be {_HEADER}")
+    # Hydra does not say which presets a defaults list has stacked, so look for what they left.
+    for key in difflib.get_close_matches("logging", list(map(str, config)), cutoff=0.9):
+        node = OmegaConf.select(config, key, throw_on_resolution_failure=False)
+        if key != "logging" and isinstance(node, DictConfig) and node and set(node) <= _SETTINGS:
+            raise ConfigError(f"{key} holds logging settings. Did you mean 'logging'?")
 
 
 def presets_in(overrides: Iterable[str]) -> list[str]:
@@ -64,7 +70,7 @@ def _fault(source: ConfigSource, path: str) -> str | None:
     if not keys:
         return "it sets no key"
     for key in keys if loaded.header.get("package") == "_global_" else ():
-        if key in RUN_SCHEMA.keys() | CHILD_SCHEMA.keys() and not {"logging", "logger"} & {*keys}:
+        if key in _SETTINGS and not {"logging", "logger"} & {*keys}:
             return f"{key} belongs under 'logging:'"
         near = difflib.get_close_matches(key, ("logging", "logger"), n=1, cutoff=0.85)
         if near and key != near[0]:

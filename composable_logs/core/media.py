@@ -96,7 +96,8 @@ class Histogram:
             stats = [float(stat) for stat in (array.min(), array.max(), array.mean(), array.std())]
         finite = array[np.isfinite(array)].astype(np.float64)
         try:
-            counts, edges = np.histogram(finite, self.bins)
+            with np.errstate(all="ignore"):
+                counts, edges = np.histogram(finite, self.bins)
         except ValueError:  # the range is too narrow, or too wide, to divide
             counts, edges = np.array([finite.size]), np.array([finite.min(), finite.max()])
         return Distribution(tuple(edges.tolist()), tuple(counts.tolist()), *stats)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+from composable_logs.core import disk
 from composable_logs.core.backend import Backend
 from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import NO_STATE, Counters, Mark, MarkLog, Position, Saved
@@ -98,6 +99,7 @@ class Store(Backend):
             return saved.mark.counters
 
     def _before_change(self) -> None:
+        disk.make_dir(self.log_dir)
         if saved := self._rewind_to:
             self.truncate(saved.mark.positions.get("", self.position()))
             if saved.late:

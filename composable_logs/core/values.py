@@ -121,6 +121,8 @@ def _kind(value: Any, scoped: bool) -> type | None:
         return str
     if isinstance(value, Image | Histogram):
         return next(kind for kind in (Image, Array, Histogram) if isinstance(value, kind))
+    if hasattr(value, "savefig"):
+        return Image
     if is_tensor(value):
         return None if value.is_meta else float if value.numel() == 1 else Array
     if hasattr(value, "__array__") and hasattr(value, "ndim"):

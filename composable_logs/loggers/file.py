@@ -70,6 +70,7 @@ class FileLogger(FileStore):
         return self._glob("*.csv") + [_EPOCH_FILE] * (self.log_dir / _EPOCH_FILE).exists()
 
     def _frames(self, name: str) -> Iterator[bytes]:
+        next(self._decode(name, 0, 1), None)  # refuses a file that was saved in another dialect
         return whole_rows(self.log_dir / name)
 
     def _encode(self, records: Sequence[Record]) -> Chunks:

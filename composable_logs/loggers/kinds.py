@@ -17,15 +17,19 @@ STORES: dict[str, type[Store]] = {
     store.kind: store
     for store in (JsonlLogger, CsvLogger, PandasLogger, FileLogger, TensorboardLogger)
 }
+# What waits for a tracking service is a JSONL file too, and is read when there is nothing else.
+_READERS = STORES | {
+    kind: type(kind, (JsonlLogger,), {"kind": kind, "exactness": 0}) for kind in ("mlflow", "wandb")
+}
 
 
 def stores_of(run: Manifest, directory: Path, rank: int = 0) -> Iterator[tuple[str, Store]]:
     """A reader for each built-in store that has ever written into a run, by its name there."""
     for name, child in run.children.items():
-        if child["kind"] in STORES:
+        if child["kind"] in _READERS:
             yield (
                 name,
-                STORES[child["kind"]](rank_dir(directory / child["home"], rank) / child["dir"]),
+                _READERS[child["kind"]](rank_dir(directory / child["home"], rank) / child["dir"]),
             )
 
 

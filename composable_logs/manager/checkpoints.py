@@ -4,7 +4,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 from composable_logs.core.backend import Status
 from composable_logs.core.mark import NO_STATE, Counters, Mark, Saved
+from composable_logs.core.options import INTERVALS
 from composable_logs.core.record import Record
 from composable_logs.core.store import Store
 from composable_logs.loggers.foreign import ScopedChild
@@ -199,6 +200,7 @@ class Checkpoints:
             if full.is_relative_to(run_dir):
                 mark.path_in_run = str(full.relative_to(run_dir))
         writers: dict[Route, Callable[[], None]] = {}
+        routes = [route for route in routes if not _better_refilled(route, stores)]
         for route in sorted(routes, key=lambda route: route not in stores):
             backend = route.backend
             if isinstance(backend, ScopedChild):
@@ -232,6 +234,23 @@ class Checkpoints:
                 return
             self._settle()
         self._fanout.close_windows()
+
+
+def _better_refilled(route: Route, stores: Mapping[Route, Store]) -> bool:
+    """Whether a store with a gap is left out of a mark, so that a resume fills it from a sibling.
+
+    That sets aside what it stored after the gap, so the sibling must have all of that as well.
+    """
+
+    def has_as_much(other: Route) -> bool:
+        as_dense = all(other.options[key] <= route.options[key] for key in INTERVALS)
+        as_exact = stores[other].exactness >= stores[route].exactness
+        return as_dense and as_exact and not (other.filtered or other.reduces)
+
+    if route not in stores or route.health.whole:
+        return False
+    whole = [other for other in stores if other.health.whole]
+    return any(map(has_as_much, whole)) if route.health.working else bool(whole)
 
 
 def _note_position(mark: Mark, route: Route, store: Store) -> None:

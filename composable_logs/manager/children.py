@@ -117,7 +117,7 @@ def _collect(
         backend = _RunningGroup(logger) if isinstance(logger, Group) else as_backend(logger)
         if backend is None:
             raise ConfigError(
-                f"logger.{name} is a {type(logger).__name__}, which is not a logger. Give an "
+                f"logger.{name} is {logger!r:.80}, which is not a logger. Give an "
                 "instance of a BaseLogger subclass, a d3rlpy adapter factory or a Lightning logger"
             )
         if backend._drain is not None:

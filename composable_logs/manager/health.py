@@ -58,6 +58,8 @@ class ChildHealth:
         self.keeps_records = keeps_records
         #: False from a failure until records next get through.
         self.working = True
+        #: False once it has missed a record.
+        self.whole = True
         self.reason = ""
         self._health = health
         self._policy = policy
@@ -71,7 +73,7 @@ class ChildHealth:
 
     def retire(self) -> None:
         """Write no more in this attempt: the child could not be rewound, so steps would double."""
-        self._rests_until = math.inf
+        self._rests_until, self.whole = math.inf, False
 
     def resting(self) -> bool:
         return not self.working and time.monotonic() < self._rests_until
@@ -99,6 +101,7 @@ class ChildHealth:
         """Note records that the child missed. Returns False if the caller is to get an error."""
         gap = self._gaps[-1]
         gap["records"] += len(records)
+        self.whole = self.whole and not records
         for record in records:
             span = gap["steps"].setdefault(f"{record.scope}/{record.axis}", [record.step] * 2)
             span[1] = record.step

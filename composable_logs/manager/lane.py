@@ -118,8 +118,8 @@ class ReducingLane(Lane):
         self._window = {name: list(cell) for name, cell in state.get("window", {}).items()}
 
     def _results(self, names: list[str]) -> dict[str, Value]:
-        cells = ((name, *self._window.pop(name)) for name in names)
-        return {name: value / n if how == "mean" else value for name, how, value, n in cells}
+        cells = ((name, self._window.pop(name)) for name in names)
+        return {name: value / n if how == "mean" else value for name, (how, value, n) in cells}
 
     def _reducer(self, name: str) -> str:
         """The first rule that matches."""

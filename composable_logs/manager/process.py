@@ -26,6 +26,7 @@ class OpenRun(Protocol):
 
 _open: list[OpenRun] = []
 _previous_handler: Any = signal.SIG_DFL
+_stopping = False
 
 
 def register(run: OpenRun) -> None:
@@ -85,10 +86,12 @@ def _in_main_thread() -> bool:
 def _at_exit() -> None:
     # At a prompt, the last traceback is one that the user has long since got past.
     unhandled = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    close_all(open_runs(), status_after(sys.exception() or unhandled))
+    status = "interrupted" if _stopping else status_after(sys.exception() or unhandled)
+    close_all(open_runs(), status)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    global _stopping
     # A handler that was set after ours may call ours as one of several, and then decides.
     if _previous_handler is signal.SIG_DFL and signal.getsignal(number) is _on_sigterm:
         try:
@@ -100,7 +103,9 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
     for run in open_runs():
         run.on_sigterm()
     if callable(_previous_handler):
+        _stopping = True  # stays so if the handler raises, as `sys.exit` does
         _previous_handler(number, frame)
+        _stopping = False
 
 
 def _before_fork() -> None:

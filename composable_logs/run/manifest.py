@@ -17,6 +17,10 @@ FORMAT_VERSION = 1
 FILE_NAME = "run.json"
 
 
+class NewerFormatError(LoggingError):
+    """A later release wrote this run."""
+
+
 @dataclass
 class Manifest:
     """The fields of `run.json`, which `docs/format.md` describes."""
@@ -45,7 +49,7 @@ class Manifest:
         try:
             document = json.loads(path.read_bytes())
             if (version := document["format_version"]) > FORMAT_VERSION:
-                raise LoggingError(
+                raise NewerFormatError(
                     f"{path} has format version {version}, and this release of composable_logs "
                     f"reads up to {FORMAT_VERSION}. Upgrade it to open this newer run"
                 )

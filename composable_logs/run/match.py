@@ -5,7 +5,7 @@ from pathlib import Path
 
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.run.job import Job
-from composable_logs.run.manifest import Manifest, run_dirs
+from composable_logs.run.manifest import Manifest, NewerFormatError, run_dirs
 from composable_logs.run.params import differing, identity
 
 
@@ -21,6 +21,8 @@ def matching_run(root: Path, experiment: str, job: Job, ignore: Sequence[str]) -
         try:
             run = Manifest.read(directory)
         except LoggingError as error:
+            if isinstance(error, NewerFormatError) and _named_after(directory, experiment):
+                raise  # it may be the very run, and starting again would hide that
             warn(f"{error}. It is passed over in the search for a run to resume")
             continue
         if run.experiment_name == experiment:
@@ -39,3 +41,7 @@ def matching_run(root: Path, experiment: str, job: Job, ignore: Sequence[str]) -
         f"{changes}. To continue that one, set logging.resume_ignore=[{','.join(keys)}]"
     )
     return None
+
+
+def _named_after(directory: Path, experiment: str) -> bool:
+    return directory.name == experiment or directory.name.startswith(f"{experiment}_")

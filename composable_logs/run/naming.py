@@ -19,7 +19,7 @@ def run_name(experiment: str, overrides: Sequence[str], settings: RunSettings) -
     parts = [_short(re.sub(r"^[.-]|[^\w.-]+", "_", experiment), 80) or "run"]
     # Only characters that a shell and Hydra both take unquoted, as in `logging.resume=<name>`.
     words = [
-        re.sub(r"\.{2,}|[^A-Za-z0-9_.]+", "-", _spelled(override)).strip("-.")
+        re.sub(r"(?:\.{2,}|[^A-Za-z0-9_.])+", "-", _spelled(override)).strip("-.")
         for override in overrides
         if not _NOT_THE_EXPERIMENT.match(override) and not override.endswith(f"={MASK}")
     ]

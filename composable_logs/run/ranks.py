@@ -77,7 +77,9 @@ class Launch:
             except LoggingError:
                 continue
             attempt = run.attempts[-1]
-            same_experiment = given or run.experiment_name == experiment
+            # Lightning's launcher gives the Hydra job of each further rank a name of its own.
+            renamed = experiment.startswith("train_ddp_process_")
+            same_experiment = given or renamed or run.experiment_name == experiment
             if same_experiment and "restored" in attempt and self._is_ours(attempt, directory):
                 found.append((-attempt["started"], directory, run))
         return found

@@ -1,5 +1,6 @@
 """A run that this process has claimed or resumed."""
 
+import shutil
 import subprocess
 import time
 import uuid
@@ -114,11 +115,10 @@ class Run:
         run, original = self.manifest, Path(self.manifest.dir)
         if (original / "run.json").is_file() and not original.samefile(self.dir):
             roots = [root for root in other_roots if root.resolve() != self.dir.parent.resolve()]
-            run.id, run.name, run.created = (
-                uuid.uuid4().hex,
-                claim(self.dir.name, roots),
-                time.time(),
-            )
+            name = claim(self.dir.name, roots)
+            for root in (root for root in roots if (root / run.name).is_dir() and name != run.name):
+                shutil.copytree(root / run.name, root / name, dirs_exist_ok=True)
+            run.id, run.name, run.created = uuid.uuid4().hex, name, time.time()
 
     @property
     def attempt(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _VOCABULARY = re.compile(
     r"(^|_)(pad|eos|bos|unk|sep|cls|mask|start|stop|end|special|next|per|max|min|first|last"
     r"|image|video|audio)_token$"
 )
-_URL_LOGIN = re.compile(r"(?<=://)([^\s/:@]*):(?:[^\s/]*|[^\s@]*[^\s@/])@")
+_URL_LOGIN = re.compile(r"(?<=://)([^\s/:@]*):(?!\d+/)(?:[^\s/]*|[^\s@]*[^\s@/])@")
 _URL_TOKEN = re.compile(r"(?<=://)[\w-]{20,}@")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?=([^\s&;#]+))")
 

@@ -1,0 +1,113 @@
+"""CSV files in the hands of spreadsheets, and at the extremes of shape."""
+
+import csv
+import os
+
+import pandas as pd
+import pytest
+import support
+
+import composable_logs as cl
+
+FILES = {"csv": "train.csv", "pandas": "train_log.csv", "file": "train_r.csv"}
+RESAVED = {
+    "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "crlf with no last line end": lambda text: text.replace("\n", "\r\n")[:-2],
+    "empty rows": lambda text: text.replace("\n", "\n\n,,\n"),
+    "all quoted": lambda text: "".join('"' + r.replace(",", '","') + '"\n' for r in text.split()),
+}
+REFUSED = {
+    "semicolons": (lambda text: text.replace(",", ";").replace(".", ","), "semicolons|commas"),
+    "tabs": (lambda text: text.replace(",", "\t"), "tabs|commas"),
+    "decimal commas": (lambda text: text.replace("2.5", '"2,5"'), "decimal points"),
+    "rounded step": (
+        lambda text: text.replace("\n3,", "\n3.2E+00,").replace(",3,", ",3.2,"),
+        "step",
+    ),
+    "mac line ends": (lambda text: text.replace("\n", "\r"), "Mac line ends"),
+    "a title row": (lambda text: "My results\n" + text, "My results"),
+}
+
+
+def stored(source, change):
+    log = support.manager(source)
+    for step in range(1, 5):
+        log.log_train_data({"r": step + 0.5}, step)
+        if step == 2:
+            log.save_data(1, 2, 0)
+    support.crash(log)
+    path = log.run_dir / source / FILES[source]
+    path.write_bytes(change(path.read_text()).encode())
+    return log.run_dir
+
+
+@pytest.mark.parametrize("source", FILES)
+@pytest.mark.parametrize("how", RESAVED)
+def test_a_resaved_file_reads_and_resumes_like_a_clean_one(source, how):
+    run = stored(source, RESAVED[how])
+    assert support.points(run) == {"train/r": [(step, step + 0.5) for step in range(1, 5)]}
+    with support.manager(source, resume=True) as log:
+        log.log_train_data({"r": -3, "new": 1}, 3)
+    assert support.points(run) == {"train/r": [(1, 1.5), (2, 2.5), (3, -3)], "train/new": [(3, 1)]}
+
+
+@pytest.mark.parametrize("source", FILES)
+@pytest.mark.parametrize("how", REFUSED)
+def test_a_file_that_could_be_misread_names_itself_and_the_cause(source, how):
+    change, cause = REFUSED[how]
+    with pytest.raises(cl.LoggingError, match=f"{FILES[source]}.*({cause})"):
+        cl.load_run(stored(source, change))
+
+
+@pytest.mark.parametrize("source", FILES)
+def test_resuming_into_a_file_with_semicolons_leaves_it_alone(source):
+    run = stored(source, REFUSED["semicolons"][0])
+    before = (run / source / FILES[source]).read_bytes()
+    with (
+        pytest.raises(cl.LoggingError, match="commas"),
+        support.manager(source, resume=True) as log,
+    ):
+        log.log_train_data({"r": 1}, 3)
+    assert (run / source / FILES[source]).read_bytes() == before
+
+
+def test_columns_that_were_moved_about():
+    def reverse(text):
+        return "".join(",".join(row.split(",")[::-1]) + "\n" for row in text.split())
+
+    assert support.points(stored("csv", reverse))["train/r"][-1] == (4, 4.5)
+
+
+@pytest.mark.parametrize("source", ["csv", "pandas"])
+def test_text_stays_text_in_a_spreadsheet(source):
+    texts = ["=1+1", "+x", "-x", "@x", "\t=x", "'q", "12", "nan", "", "a;=1", "plain", "a\n=b"]
+    with support.manager(source) as log:
+        for step, text in enumerate(texts):
+            log.log({"t": text, "=name": -1.5}, step)
+    assert cl.load_run(log.run_dir).media.value.tolist() == texts
+    with next((log.run_dir / source).glob("*.csv")).open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header[-1] == "'=name"
+    assert all(row[-2][0] == "'" or row[-2][0].isalpha() for row in rows)
+    assert {row[-1] for row in rows} == {"-1.5"}
+
+
+def test_a_metric_that_first_appears_at_row_50000():
+    with support.manager("csv") as log:
+        for step in range(50_010):
+            log.log({"a": step / 7, "late": 1.5 if step >= 50_000 else None}, step)
+    frame = pd.read_csv(log.run_dir / "csv/metrics.csv", float_precision="round_trip")
+    assert list(frame) == ["step", "wall_time", "a", "late"]
+    assert frame.a.tolist() == [step / 7 for step in range(50_010)]
+    assert frame.late.dropna().index.tolist() == list(range(50_000, 50_010))
+
+
+def test_5000_names_keep_no_file_open():
+    before = len(os.listdir("/dev/fd"))
+    with support.manager() as log:
+        for step in range(2):
+            log.log({f"m{i}": i for i in range(5000)}, step)
+            log.flush()
+        assert len(os.listdir("/dev/fd")) <= before + 1
+    for source in support.STORES:
+        assert len(cl.load_run(log.run_dir, source).metrics) == 10_000
