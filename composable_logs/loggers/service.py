@@ -42,6 +42,8 @@ class ServiceLogger(JsonlLogger):
     #: False until this attempt changes the spool, which may end in abandoned records till then.
     _writing = False
     _warned = False
+    #: A sender that keeps dying is started ever less often.
+    _next_launch, _patience = 0.0, 1.0
 
     def __init__(
         self, log_dir: PathText | None, close_timeout: float, **options: Unpack[ServiceOptions]
@@ -96,14 +98,16 @@ class ServiceLogger(JsonlLogger):
     def tick(self) -> None:
         if not self._writing:
             return
-        if self._sender is None or (self._sender.exit_code() or 0) < 0:
-            self._sender = Sender(self._outbox, self._environment, live=True)
-        elif not self._warned and (trouble := self._sender.trouble()):
+        if self._sender and not self._warned and (trouble := self._sender.trouble()):
             self._warned = True
             warn(
                 f"{SERVICE_NAMES[self.kind]} is not taking this run ({trouble}). Training goes on, "
                 f"and the records wait in {self.log_dir}"
             )
+        sending = self._sender is not None and self._sender.exit_code() is None
+        if not sending and (now := time.monotonic()) >= self._next_launch:
+            self._next_launch, self._patience = now + self._patience, 2 * self._patience
+            self._sender = Sender(self._outbox, self._environment, live=True)
 
     def _store_record(self, record: Record, setting: str | None) -> None:
         super()._store_record(record, setting)
@@ -116,10 +120,11 @@ class ServiceLogger(JsonlLogger):
                 outbox.put_order(replace(self._order, status=status, ended=time.time()))
             elif not outbox.has_order() or outbox.order().status != "finished":
                 return
-            sender = self._sender
-            if self.close_timeout and (sender is None or sender.exit_code() is not None):
+            # One that is running may turn out to be dying, so a new one gets a turn after it.
+            if sender := self._sender:
+                sender.wait(max(deadline - time.monotonic(), 0))
+            if not (sender and sender.exit_code() == 0) and time.monotonic() < deadline:
                 sender = self._sender = Sender(outbox, self._environment, live=True)
-            if sender:
                 sender.wait(max(deadline - time.monotonic(), 0))
         finally:
             self._forget()

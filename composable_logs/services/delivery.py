@@ -147,8 +147,8 @@ class Delivery:
     def _gives_up(self, error: Exception, failures: int) -> bool:
         if self._open and not self._client.repeatable:
             return True
-        if self._client.is_refusal(error):
-            return not self._more_may_come
+        if self._client.is_refusal(error):  # connecting again mends one, such as a deleted run
+            return failures > 1 and not self._more_may_come
         return not self._live and failures >= _TRIES_WITHOUT_A_JOB
 
     def _pause(self, seconds: float) -> None:

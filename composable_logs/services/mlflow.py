@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import Record, series_name
@@ -24,6 +23,12 @@ from composable_logs.services.outbox import Order
 
 _Entity = TypeVar("_Entity", Metric, Param, RunTag)
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+_REFUSALS = (
+    "UNAUTHENTICATED",
+    "CUSTOMER_UNAUTHORIZED",
+    "PERMISSION_DENIED",
+    "INVALID_PARAMETER_VALUE",
+)
 _LONGEST_VALUE = 6000
 _NOTE = "mlflow.note.content"
 
@@ -56,7 +61,7 @@ class Mlflow(Client):
             run = self._get(known) if known else None
             if run is None or run.info.experiment_id != self._experiment:
                 run = self._tagged("composable_logs.key", key) or self._create(key)
-        self._id = run.info.run_id
+        self._id = str(run.info.run_id)
         if run.info.status != "RUNNING":
             self._client.update_run(self._id, status="RUNNING")
         return self._id
@@ -168,9 +173,7 @@ class Mlflow(Client):
         self._client.set_terminated(self._id, _STATUS[order.outcome], end)
 
     def is_refusal(self, error: Exception) -> bool:
-        code = error.get_http_status_code() if isinstance(error, MlflowException) else None
-        unknown_scheme = isinstance(error, UnsupportedModelRegistryStoreURIException)
-        return code in (400, 401, 403) or unknown_scheme or super().is_refusal(error)
+        return getattr(error, "error_code", None) in _REFUSALS or super().is_refusal(error)
 
     def secrets(self) -> list[str]:
         return tracking_uri.split(self._uri)[1]

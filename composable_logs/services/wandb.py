@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import PIL.Image
 import wandb
 
@@ -36,13 +37,14 @@ class Wandb(Client):
         self._defined: dict[tuple[str, ...], str] = {}
 
     def open(self, key: str, known: str | None) -> str:
+        wandb.teardown()  # after a try that failed, the client takes the id to be in use
         options = self.order.options
         mode = options["mode"] or wandb.setup().settings.mode
         # A run that goes elsewhere, or online after offline, starts there from its first record.
         place = repr((mode, options["entity"], options["project"])).encode()
         self._place = hashlib.sha256(place).hexdigest()[:4]
         run_id = hashlib.sha256(key.encode()).hexdigest()[:16] + self._place
-        self._run = self._init(run_id, options["tags"], config=self.order.params)
+        self._run = self._init(run_id, options["tags"], config=_config(self.order.params))
         return run_id
 
     def _init(self, run_id: str, tags: list[str], **more: Any) -> wandb.Run:
@@ -78,7 +80,8 @@ class Wandb(Client):
             run.finish(_EXIT_CODES["interrupted"])
 
     def describe(self, order: Order) -> None:
-        self._run.config.update(order.params, allow_val_change=True)
+        config = _config(order.params)
+        self._run.config.update(config, allow_val_change=True)  # type: ignore[no-untyped-call]
 
     def send(self, records: Sequence[Record], first: int) -> None:
         for number, record in enumerate(records, first):
@@ -114,14 +117,25 @@ class Wandb(Client):
         return isinstance(error, refusals) or super().is_refusal(error)
 
 
+def _config(value: Any) -> Any:
+    """Params, with quotes around any text that the client would fetch as an artifact."""
+    if isinstance(value, dict):
+        return {key: _config(item) for key, item in value.items()}
+    fetched = isinstance(value, str) and value.startswith(("wandb-artifact://", "artifactVersion"))
+    return repr(value) if fetched else value
+
+
 def _native(value: Value) -> Any:
     if isinstance(value, Image):
-        return wandb.Image(PIL.Image.open(io.BytesIO(value.png)))
+        try:
+            return wandb.Image(PIL.Image.open(io.BytesIO(value.png)))
+        except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+            value = f"This image cannot be shown: {error}"  # and must not hold up what follows
     if isinstance(value, Histogram):
         edges, counts = value.distribution[:2]
         width = math.ceil(len(counts) / _MOST_BINS)
         merged = [sum(counts[i : i + width]) for i in range(0, len(counts), width)]
-        return wandb.Histogram(np_histogram=(merged, [*edges[:-1:width], edges[-1]]))
+        return wandb.Histogram(np_histogram=(np.array(merged), np.r_[edges[:-1:width], edges[-1]]))
     if isinstance(value, str):
         return wandb.Html(f"<pre>{html.escape(value)}</pre>")
     return value if abs(value) < STEP_LIMIT else as_float(value)
