@@ -11,7 +11,7 @@ from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.mark import NO_STATE, Counters
 from composable_logs.core.media import Histogram
 from composable_logs.core.options import PathText
-from composable_logs.integrations._checkpoints import CheckpointFiles
+from composable_logs.integrations._checkpoints import CheckpointFiles, restored_file
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.ranks import Launch
 
@@ -84,7 +84,11 @@ class Checkpointer:
 
     def save(self, epoch: int, env_step: int, gradient_step: int) -> None:
         """The manager's `save_data`, with a checkpoint."""
-        self._files.save((epoch, env_step, gradient_step), self._write)
+        self._manager.save_data(epoch, env_step, gradient_step, self.write)
+
+    def write(self, epoch: int, env_step: int, gradient_step: int) -> str | None:
+        """A `save_checkpoint_fn`, for a trainer that calls `save_data` itself."""
+        return self._files.write((epoch, env_step, gradient_step), self._dump)
 
     def restore(self) -> Counters:
         """The manager's `restore_data`, with that checkpoint loaded if there is one.
@@ -92,7 +96,7 @@ class Checkpointer:
         It runs no code from the file. Ranks other than 0 keep their own random state.
         """
         counters = self._manager.restore_data()
-        if (path := self._files.restored()) is None:
+        if (path := restored_file(self._manager)) is None:
             if counters != NO_STATE:
                 raise LoggingError(f"the run's mark at epoch {counters[0]} names no checkpoint")
             return counters
@@ -109,7 +113,7 @@ class Checkpointer:
             _set_random_state(saved["random"])
         return counters
 
-    def _write(self, file: BinaryIO) -> None:
+    def _dump(self, file: BinaryIO) -> None:
         states = {
             name: item.get_state() if isinstance(item, torch.Generator) else item.state_dict()
             for name, item in self._objects.items()

@@ -1,17 +1,20 @@
 """Loggers written to other interfaces, as backends. Each is known by its methods."""
 
+import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from composable_logs.adapters.file import FileAdapter
 from composable_logs.adapters.protocols import LoggerAdapter
 from composable_logs.core.backend import Backend, RunInfo, Status
 from composable_logs.core.base import BaseLogger, LazyLogger
 from composable_logs.core.mark import Counters, Mark, as_counters
 from composable_logs.core.media import Array
-from composable_logs.core.record import Record, series_name
-from composable_logs.formats.metric_files import GRADIENT_SCOPE
+from composable_logs.core.record import DEFAULT_SCOPE, Record, series_name
+from composable_logs.formats.metric_files import GRADIENT_SCOPE, MetricFiles
 
 
 class Foreign(Backend):
@@ -68,9 +71,10 @@ class ScopedChild(Foreign):
 class AdapterChild(Foreign):
     """A d3rlpy adapter factory. Its adapter is made at first need, with the algorithm if any."""
 
-    algo: Any = None
-    n_steps_per_epoch = 1
+    _algo: Any = None
+    _n_steps_per_epoch = 1
     _adapter: LoggerAdapter | None = None
+    _files: MetricFiles | None = None
 
     def start(self, run: RunInfo) -> None:
         self._name, self._params = run.name, run.params
@@ -78,9 +82,23 @@ class AdapterChild(Foreign):
     @property
     def adapter(self) -> LoggerAdapter:
         if self._adapter is None:
-            self._adapter = self.inner.create(self.algo, self._name, self.n_steps_per_epoch)
+            self._adapter = self.inner.create(self._algo, self._name, self._n_steps_per_epoch)
             self._adapter.write_params(dict(self._params))
+            # d3rlpy's own file adapter takes a metric's name for a path, just as it comes.
+            logdir = getattr(self._adapter, "logdir", None)
+            if logdir is not None and not isinstance(self._adapter, FileAdapter):
+                self._files = MetricFiles(Path(logdir))
         return self._adapter
+
+    def introduce(self, algo: Any, n_steps_per_epoch: int) -> None:
+        """A `fit` begins. An adapter that was made for no algorithm, or another, is replaced."""
+        if algo is not self._algo:
+            self.finish("finished")
+        self._algo, self._n_steps_per_epoch = algo, n_steps_per_epoch
+
+    def watch_model(self, epoch: int, step: int) -> None:
+        if getattr(self._algo, "impl", None) is not None:
+            self.adapter.watch_model(epoch, step)
 
     def takes(self, scope: str, kind: type, exclude_arrays: bool) -> bool | None:
         # It reads the gradients itself, in `watch_model`.
@@ -93,16 +111,24 @@ class AdapterChild(Foreign):
 
     def append(self, records: Sequence[Record]) -> None:
         for record in records:
-            values: dict[str, Any] = {series_name(record.scope, k): v for k, v in record.items()}
-            epoch = int(values.pop("epoch", record.step))
-            self.adapter.before_write_metric(epoch, record.step)
+            adapter, epoch = self.adapter, record.step
+            values: dict[str, Any] = dict(record.items())
+            if record.scope == DEFAULT_SCOPE and math.isfinite(values.get("epoch", math.nan)):
+                epoch = int(values.pop("epoch"))
+            adapter.before_write_metric(epoch, record.step)
             for name, value in values.items():
-                self.adapter.write_metric(epoch, record.step, name, value)
-            self.adapter.after_write_metric(epoch, record.step)
+                adapter.write_metric(epoch, record.step, self._label(record, name), value)
+            adapter.after_write_metric(epoch, record.step)
 
     def finish(self, status: Status) -> None:
-        if self._adapter is not None:
-            self._adapter.close()
+        adapter, self._adapter = self._adapter, None
+        if adapter is not None:
+            adapter.close()
+
+    def _label(self, record: Record, name: str) -> str:
+        if self._files is None:
+            return series_name(record.scope, name)
+        return self._files.metric_file(name, record.scope, record.axis).removesuffix(".csv")
 
 
 class LightningChild(Foreign):
@@ -119,9 +145,7 @@ class LightningChild(Foreign):
         for record in records:
             metrics = {series_name(record.scope, name): value for name, value in record.items()}
             self.inner.log_metrics(metrics, step=record.step)
-
-    def sync(self) -> None:
-        self.inner.save()
+        self.inner.save()  # as a Trainer does after each call
 
     def finish(self, status: Status) -> None:
         self.inner.finalize("success" if status == "finished" else "failed")

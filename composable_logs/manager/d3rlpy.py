@@ -9,6 +9,7 @@ from composable_logs.core.media import Array
 from composable_logs.formats.metric_files import GRADIENT_SCOPE, model_path
 from composable_logs.loggers.file import FileLogger
 from composable_logs.loggers.foreign import AdapterChild
+from composable_logs.run.ranks import rank_dir
 
 if TYPE_CHECKING:
     from composable_logs.manager.manager import LoggerManager
@@ -28,10 +29,7 @@ class ManagerAdapterFactory:
         else:
             epoch, step = self._last.reached
 
-        def introduce(child: AdapterChild) -> None:
-            child.algo, child.n_steps_per_epoch = algo, n_steps_per_epoch
-
-        attempt.each(AdapterChild, introduce)
+        attempt.each(AdapterChild, lambda child: child.introduce(algo, n_steps_per_epoch))
         self._last = ManagerAdapter(self.manager, algo, n_steps_per_epoch, (epoch, step))
         return self._last
 
@@ -47,6 +45,10 @@ class ManagerAdapter:
         self._algo = algo
         self._n_steps_per_epoch = max(n_steps_per_epoch, 1)
         self._metrics: dict[str, float] = {}
+        self._committed = start[1]
+        self._commits_by_epoch = True
+        #: The epoch, step and path of a model whose mark waits for that step's metrics.
+        self._unmarked: tuple[int, int, Path | None] | None = None
 
     def write_params(self, params: dict[str, Any]) -> None:
         self._manager.log_params(params)
@@ -58,7 +60,11 @@ class ManagerAdapter:
         self._metrics[name] = value
 
     def after_write_metric(self, epoch: int, step: int) -> None:
+        self._commits_by_epoch &= step % self._n_steps_per_epoch == 0
         epoch, step = self._advance(epoch, step)
+        if self._unmarked and self._unmarked[1] != step:
+            self._mark()
+        self._committed = step
         self._manager.log({"epoch": epoch, **self._metrics}, step)
 
     def watch_model(self, epoch: int, step: int) -> None:
@@ -73,30 +79,51 @@ class ManagerAdapter:
                 step,
                 GRADIENT_SCOPE,
             )
-        self._attempt.each(
-            AdapterChild, lambda child: child.algo.impl and child.adapter.watch_model(epoch, step)
-        )
+        self._attempt.each(AdapterChild, lambda child: child.watch_model(epoch, step))
+        self._mark()
 
     def save_model(self, epoch: int, algo: Any) -> None:
         """d3rlpy passes its total step as `epoch`."""
+        self._mark()
         epoch, step = self._advance(epoch // self._n_steps_per_epoch, epoch)
-
-        def save(*_: int) -> Path | None:
-            self._attempt.each(AdapterChild, lambda child: child.adapter.save_model(step, algo))
-            if self._attempt.run is None:
-                return None
-            backends = (route.backend for route in self._attempt.fanout.routes)
-            homes = (backend.log_dir for backend in backends if isinstance(backend, FileLogger))
-            disk.make_dir(home := next(homes, self._attempt.run.dir / "checkpoints"))
-            algo.save(str(model_path(home, step)))
-            return model_path(home, step)
-
-        if self._manager._save_is_due(epoch):
-            self._manager.mark_checkpoint(epoch, 0, step, save, step=step)
+        if not self._manager._save_is_due(epoch):
+            return
+        if self._commits_by_epoch and self._committed != step:
+            # `fit_online` commits an epoch after saving it. A mark in between would let a kill
+            # take that epoch's metrics for good.
+            with self._attempt.call("save_model"):
+                if not self._attempt.checkpoints.is_old((epoch, 0, step)):
+                    self._attempt.checkpoints.make_durable()  # no older mark names this file now
+            self._unmarked = epoch, step, self._save(algo, step)
+        else:
+            self._manager.mark_checkpoint(
+                epoch, 0, step, lambda *_: self._save(algo, step), step=step
+            )
 
     def close(self) -> None:
         """The manager stays open: its owner closes it."""
+        self._mark()
         self._manager.flush()
+
+    def _save(self, algo: Any, step: int) -> Path | None:
+        self._attempt.each(AdapterChild, lambda child: child.adapter.save_model(step, algo))
+        if (run := self._attempt.run) is None:
+            return None
+        backends = (route.backend for route in self._attempt.fanout.routes)
+        homes = (backend.log_dir for backend in backends if isinstance(backend, FileLogger))
+        disk.make_dir(home := next(homes, rank_dir(run.dir, run.rank) / "checkpoints"))
+        # By way of a draft, since a finished job of a sweep writes marked models again.
+        draft = home / ".model.draft"
+        algo.save(str(draft))
+        disk.sync(draft)
+        path = draft.replace(model_path(home, step))
+        disk.sync(home)
+        return path
+
+    def _mark(self) -> None:
+        if self._unmarked:
+            (epoch, step, path), self._unmarked = self._unmarked, None
+            self._manager.mark_checkpoint(epoch, 0, step, lambda *_: path, step=step)
 
     def _advance(self, epoch: int, step: int) -> tuple[int, int]:
         self.reached = self._start[0] + epoch, self._start[1] + step

@@ -1,0 +1,48 @@
+"""Keeping the logs in step with a trainer that saves and loads its own checkpoints."""
+
+from typing import NamedTuple
+from weakref import WeakSet
+
+from composable_logs.core.mark import NO_STATE
+from composable_logs.manager.manager import LoggerManager
+
+_trained: WeakSet[LoggerManager] = WeakSet()
+
+
+class Progress(NamedTuple):
+    """The counters of a mark, and the last step of `log()` that it includes."""
+
+    epoch: int
+    env_step: int
+    gradient_step: int
+    step: int
+
+
+def is_first_training(manager: LoggerManager) -> bool:
+    return manager not in _trained
+
+
+def start_at(manager: LoggerManager, loaded: Progress | None) -> None:
+    """Take the logs back to the checkpoint that a training starts from.
+
+    With none, a resumed run starts again from zero. A second training in one attempt adds to the
+    first.
+    """
+    run = manager._ready().run
+    if loaded is not None:
+        manager.resume_at(*loaded[:3], step=loaded.step)
+    elif is_first_training(manager) and run is not None and run.previous is not None:
+        manager.resume_at(*NO_STATE)
+    _trained.add(manager)
+
+
+def mark(manager: LoggerManager, progress: Progress, path: str | None) -> None:
+    manager.mark_checkpoint(*progress[:3], lambda *_: path, step=progress.step)
+
+
+def mark_end(manager: LoggerManager, progress: Progress) -> None:
+    """An attempt that only evaluates goes back to the newest mark, which must be past all training.
+
+    It names the last checkpoint, however old: a trainer that loads it says where it really is.
+    """
+    mark(manager, progress, manager.checkpoint_path)

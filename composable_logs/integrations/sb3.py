@@ -1,0 +1,127 @@
+"""Stable-Baselines3: a writer for its logger, and a callback that checkpoints."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+from stable_baselines3.common import logger as sb3
+from stable_baselines3.common.callbacks import BaseCallback
+
+from composable_logs.core.errors import ConfigError
+from composable_logs.core.mark import Counters
+from composable_logs.core.media import Histogram, Image
+from composable_logs.core.options import PathText
+from composable_logs.integrations._checkpoints import CheckpointFiles
+from composable_logs.integrations._following import Progress, is_first_training, start_at
+from composable_logs.integrations._summaries import close_figure, image
+from composable_logs.manager.manager import LoggerManager
+
+__all__ = ["SB3Checkpoint", "SB3Writer"]
+
+#: An attribute that a model has only in our checkpoints, and from `load` until `learn`.
+_UNDUMPED = "_composable_logs_undumped"
+
+
+class SB3Writer(sb3.KVWriter):
+    """For `model.set_logger(Logger(None, [SB3Writer(manager)]))`. It never closes the manager.
+
+    It leaves out what is recorded with `exclude=` naming "composable_logs" or the format `like`.
+    """
+
+    def __init__(self, manager: LoggerManager, *, like: str | None = "tensorboard") -> None:
+        self.manager = manager
+        self._formats = {"composable_logs", like}
+
+    def write(
+        self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
+    ) -> None:
+        data = {}
+        for key, value in key_values.items():
+            if not self._formats.isdisjoint(key_excluded.get(key) or ()):
+                continue
+            if isinstance(value, sb3.HParam):
+                self.manager.log_params(value.hparam_dict)
+                continue
+            data[key] = _value(value)
+        self.manager.log(data, step)
+        for key in data:
+            if isinstance(figure := key_values[key], sb3.Figure) and figure.close:
+                close_figure(figure.figure)
+
+    def close(self) -> None:
+        self.manager.flush()
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, sb3.Image):
+        return image(value.image, value.dataformats)
+    if isinstance(value, sb3.Figure):
+        return Image(value.figure)
+    is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim
+    return Histogram(value) if is_array else value
+
+
+class SB3Checkpoint(BaseCallback):
+    """Saves the model through `save_data`: between rollouts once `every` timesteps, and at the end.
+
+    `learn(reset_num_timesteps=False)` on a loaded model takes the logs back to that model.
+    `keep` and `root_dir` are as for `Checkpointer`; `include` goes to `model.save`.
+    """
+
+    def __init__(
+        self,
+        manager: LoggerManager,
+        every: int = 10_000,
+        *,
+        keep: int | None = 3,
+        root_dir: PathText | None = None,
+        include: Sequence[str] = (),
+    ) -> None:
+        if every < 1:
+            raise ConfigError(f"every is a number of timesteps, 1 or more, not {every!r}")
+        super().__init__()
+        self._manager, self._every, self._include = manager, every, include
+        self._files = CheckpointFiles(manager, ".zip", keep, root_dir)
+        self._saved_at = 0
+
+    def _on_training_start(self) -> None:
+        undumped = vars(self.model).pop(_UNDUMPED, None)
+        self._saved_at = steps = self.model.num_timesteps
+        loaded = steps and (undumped is not None or is_first_training(self._manager))
+        start_at(self._manager, Progress(*self._counters(), steps) if loaded else None)
+        for key, value, excluded in (loaded and undumped) or ():
+            self.logger.record(key, value, tuple(excluded))
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps // self._every > self._saved_at // self._every:
+            self._save()
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_training_end(self) -> None:
+        if self.model.num_timesteps > self._saved_at:
+            self._save()
+
+    def _counters(self) -> Counters:
+        steps = self.model.num_timesteps
+        return steps // self._every, steps, self.model._n_updates
+
+    def _save(self) -> None:
+        self._saved_at = self.model.num_timesteps
+        self._manager.save_data(*self._counters(), lambda *at: self._files.write(at, self._dump))
+
+    def _dump(self, file: BinaryIO) -> None:
+        # The statistics of the last update wait in the logger for the next rollout's dump.
+        undumped = [
+            (key, value, self.logger.name_to_excluded[key])
+            for key, value in self.logger.name_to_value.items()
+            if isinstance(value, Real | str)
+        ]
+        setattr(self.model, _UNDUMPED, undumped)
+        try:
+            self.model.save(file, include=self._include)  # type: ignore[arg-type]
+        finally:
+            delattr(self.model, _UNDUMPED)

@@ -1,0 +1,144 @@
+import gymnasium as gym
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import support
+import torch
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common import logger as sb3
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.monitor import Monitor
+
+import composable_logs as cl
+from composable_logs.integrations.sb3 import SB3Checkpoint, SB3Writer
+
+ROLLOUTS = list(range(64, 385, 64))
+
+
+class Attempt(BaseCallback):
+    def __init__(self, number, hook=lambda steps: None):
+        super().__init__()
+        self.number, self.hook = number, hook
+
+    def _on_step(self):
+        self.hook(self.num_timesteps)
+        self.logger.record("attempt", self.number)
+        return True
+
+
+def ppo(path=None):
+    if path:
+        return PPO.load(path, gym.make("CartPole-v1"), device="cpu")
+    return PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=0, device="cpu")
+
+
+def learn(log, model, *callbacks, until=384, **options):
+    model.set_logger(sb3.Logger(None, [SB3Writer(log)]))
+    callbacks = [*callbacks, SB3Checkpoint(log, every=128, **options)]
+    model.learn(until - model.num_timesteps, callbacks, reset_num_timesteps=False)
+    return model
+
+
+def killed_at(kill, timestep, *callbacks):
+    log = support.manager()
+    with kill.expected():
+        learn(log, ppo(), Attempt(1, lambda steps: steps == timestep and kill(log)), *callbacks)
+
+
+def attempts(log, source=None):
+    found = support.points(log.run_dir, source)["attempt"]
+    assert [step for step, _ in found] == ROLLOUTS
+    return [value for _, value in found]
+
+
+def test_ppo_gives_the_series_of_sb3s_own_writer():
+    model, stock = ppo(), sb3.TensorBoardOutputFormat("stock")
+    evaluation = EvalCallback(Monitor(gym.make("CartPole-v1")), n_eval_episodes=1, eval_freq=128)
+    with support.manager("tensorboard") as log:
+        model.set_logger(sb3.Logger(None, [stock, SB3Writer(log)]))
+        model.learn(384, evaluation)
+        model.logger.close()
+        assert cl.load_run(log.run_dir).status == "running"
+    theirs = support.tensorboard_points("stock")
+    assert {"train/loss", "rollout/ep_rew_mean", "time/fps", "eval/mean_reward"} < theirs.keys()
+    assert support.tensorboard_points(log.run_dir / "tensorboard") == theirs
+
+
+def test_a_killed_training_has_the_steps_of_an_unbroken_one(kill, steps):
+    with support.manager("csv", root_dir="whole") as whole:
+        learn(whole, ppo(), Attempt(1))
+    killed_at(kill, 350)
+    with support.manager(resume=True) as log:
+        learn(log, ppo(log.checkpoint_path), Attempt(2))
+    expected = support.points(whole.run_dir)
+    for source in support.STORES:
+        assert attempts(log, source) == [1, 1, 1, 1, 2, 2]
+        assert steps(support.points(log.run_dir, source)) == steps(expected)
+    # The update before the checkpoint is dumped only after it.
+    assert support.points(log.run_dir)["train/loss"][:4] == expected["train/loss"][:4]
+
+
+def test_the_logs_follow_a_model_that_sb3_saved_itself(kill):
+    killed_at(kill, 350, CheckpointCallback(200, "own"))
+    with support.manager(resume=True) as log:
+        learn(log, ppo("own/rl_model_200_steps.zip"), Attempt(2), until=264)
+    assert support.points(log.run_dir)["attempt"] == [(64, 1), (128, 1), (192, 1), (264, 2)]
+
+
+def test_a_resumed_run_with_a_new_model_starts_from_zero(kill):
+    killed_at(kill, 350)
+    with support.manager(resume=True) as log:
+        learn(log, ppo(), Attempt(2))
+    assert attempts(log) == [2] * 6
+
+
+def test_a_second_learn_adds_to_the_first():
+    with support.manager("csv") as log:
+        model = learn(log, ppo(), Attempt(1), until=192)
+        log.log({"between": 1}, 1000)
+        learn(log, model, Attempt(2))
+    assert attempts(log) == [1, 1, 1, 2, 2, 2]
+    assert support.points(log.run_dir)["between"] == [(1000, 1)]
+
+
+def test_an_off_policy_checkpoint_can_include_the_replay_buffer():
+    with support.manager("csv") as log:
+        model = DQN("MlpPolicy", "CartPole-v1", buffer_size=500, seed=0, device="cpu")
+        learn(log, model, until=300, include=["replay_buffer"], keep=2)
+    assert DQN.load(log.checkpoint_path).replay_buffer.size() == 300
+    kept = sorted(path.name.split("_")[1] for path in (log.run_dir / "checkpoints").iterdir())
+    assert kept == ["step256", "step300"]
+
+
+@pytest.mark.parametrize(
+    ("like", "kept"), [("tensorboard", {"a", "c"}), ("csv", {"a", "b"}), (None, {"a", "b", "c"})]
+)
+def test_exclusions(like, kept):
+    with support.manager("csv") as log:
+        logger = sb3.Logger(None, [SB3Writer(log, like=like)])
+        excluded = {"a": None, "b": "tensorboard", "c": ("stdout", "csv"), "d": "composable_logs"}
+        for key, exclude in excluded.items():
+            logger.record(key, 1, exclude)
+        logger.dump(1)
+    assert support.points(log.run_dir).keys() == kept
+
+
+def test_sb3s_media_become_ours():
+    figure = plt.figure()
+    with support.manager("tensorboard") as log:
+        logger = sb3.Logger(None, [SB3Writer(log)])
+        logger.record("frame", sb3.Image(torch.rand(3, 5, 4), "CHW"))
+        logger.record("plot", sb3.Figure(figure, close=True))
+        logger.record("actions", np.arange(7))
+        logger.record("note", "hello")
+        logger.record("hparams", sb3.HParam({"gamma": 0.9}, {"reward": 0}))
+        logger.record("clip", sb3.Video(torch.rand(1, 2, 3, 4, 4), fps=1))
+        with pytest.warns(cl.LoggingWarning, match="'clip'.*Video"):
+            logger.dump(3)
+    events = support.accumulator(log.run_dir / "tensorboard")
+    (frame,) = events.Images("frame")
+    assert (frame.step, frame.height, frame.width) == (3, 5, 4)
+    assert events.Images("plot") and not plt.fignum_exists(figure.number)
+    assert events.Histograms("actions")[0].histogram_value.num == 7
+    assert any(tag.startswith("note") for tag in events.Tags()["tensors"])
+    assert cl.load_run(log.run_dir).params == {"gamma": 0.9}
