@@ -1,7 +1,8 @@
 """Records turned into columns, for reading."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,30 +23,40 @@ class Series(NamedTuple):
 
 
 def to_series(records: Iterable[Record]) -> list[Series]:
-    # Records with the same names form a table, which numpy converts in one go.
-    tables: dict[tuple[str, str, tuple[str, ...]], list[Any]] = defaultdict(list)
-    for order, (scope, axis, step, wall_time, names, values) in enumerate(records):
-        tables[scope, axis, names].append((order, step, wall_time, values))
     parts: dict[tuple[str, str, str, bool], list[Any]] = defaultdict(list)
-    for (scope, axis, names), rows in tables.items():
-        orders, steps, wall_times, table = zip(*rows, strict=True)
-        moments = np.array(orders), np.array(steps, np.int64), np.array(wall_times, np.float64)
-        for name, column in zip(names, zip(*table, strict=True), strict=True):
-            if NUMBERS.issuperset(map(type, column)):
-                parts[scope, axis, name, True].append((*moments, _floats(column)))
-                continue
-            objects = np.fromiter(column, object)
-            numeric = np.array([type(value) in NUMBERS for value in column])
-            parts[scope, axis, name, False].append([a[~numeric] for a in (*moments, objects)])
-            if numeric.any():
-                kept = [array[numeric] for array in moments]
-                parts[scope, axis, name, True].append((*kept, _floats(objects[numeric])))
+    numbered = enumerate(records)
+    # A few thousand at a time, so that a long run is never held as Python objects.
+    while chunk := list(islice(numbered, 4096)):
+        # Records with the same names form a table, which numpy converts in one go.
+        tables: dict[tuple[str, str, tuple[str, ...]], list[Any]] = defaultdict(list)
+        for order, (scope, axis, step, wall_time, names, values) in chunk:
+            tables[scope, axis, names].append((order, step, wall_time, values))
+        for (scope, axis, names), rows in tables.items():
+            for name, numeric, columns in _columns(names, rows):
+                parts[scope, axis, name, numeric].append(columns)
     result = []
-    for (scope, axis, name, _), pieces in parts.items():
-        logged, *columns = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-        in_order = np.argsort(logged, kind="stable")
-        result.append(Series(scope, axis, name, *(column[in_order] for column in columns)))
+    for scope, axis, name, numeric in list(parts):
+        pieces = zip(*parts.pop((scope, axis, name, numeric)), strict=True)
+        logged, *columns = map(np.concatenate, pieces)
+        if (logged[1:] < logged[:-1]).any():
+            columns = [column[np.argsort(logged)] for column in columns]
+        result.append(Series(scope, axis, name, *columns))
     return result
+
+
+def _columns(names: tuple[str, ...], rows: list[Any]) -> Iterator[tuple[str, bool, list[Any]]]:
+    """For each name, whether these values are numbers, and their order, steps, times and selves."""
+    orders, steps, wall_times, table = zip(*rows, strict=True)
+    moments = [np.array(orders), np.array(steps, np.int64), np.array(wall_times, np.float64)]
+    for name, column in zip(names, zip(*table, strict=True), strict=True):
+        if NUMBERS.issuperset(map(type, column)):
+            yield name, True, [*moments, _floats(column)]
+            continue
+        objects = np.fromiter(column, object)
+        numeric = np.array([type(value) in NUMBERS for value in column])
+        yield name, False, [array[~numeric] for array in (*moments, objects)]
+        if numeric.any():
+            yield name, True, [*(array[numeric] for array in moments), _floats(objects[numeric])]
 
 
 def _floats(numbers: Any) -> NDArray[np.float64]:

@@ -4,17 +4,18 @@ import codecs
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
 from composable_logs.core.errors import LoggingError, warn
 
 
 def whole_rows(path: Path) -> Iterator[bytes]:
     """Each row that has cells, ending in one line feed."""
-    resaved = False
     with path.open("rb") as file:
-        if resaved := file.read(3) == codecs.BOM_UTF8:
-            file.seek(3)
-        else:
-            file.seek(0)
+        resaved = file.read(3) == codecs.BOM_UTF8
+        file.seek(3 * resaved)
         for row in file:
             if b'"' in row:
                 parts, quotes = [row], row.count(b'"')
@@ -34,6 +35,44 @@ def whole_rows(path: Path) -> Iterator[bytes]:
                 resaved, row = True, row[:-2] + b"\n"
             if row[0] > 44 or row.strip(b", \t\n"):
                 yield row
+
+
+def read_numbers(
+    path: Path, header: bytes, width: int, step_column: int
+) -> tuple[NDArray[np.int64], NDArray[np.float64]] | None:
+    """The steps and all columns, with NaN for a gap, of a clean file of finite numbers; else None.
+
+    Such a file is JSON but for its brackets, and orjson parses it exactly, and several times as
+    fast as any CSV reader.
+    """
+    steps, blocks = [np.empty(0, np.int64)], [np.empty((width, 0))]
+    with path.open("rb") as file:
+        if file.read(len(header)) != header:
+            return None
+        while block := file.read(1 << 18) + file.readline():
+            skeleton = block.translate(None, b"0123456789.-+e")
+            rows = len(skeleton) // width
+            if block[-1] != 10 or skeleton != (b"," * (width - 1) + b"\n") * rows:
+                return None
+            text = block.replace(b"\n", b",")
+            flat = _parsed(text) or _parsed(
+                text.replace(b",,", b",null,").replace(b",,", b",null,")
+            )
+            if flat is None:
+                return None
+            steps.append(np.array(flat[step_column:-1:width]))
+            if steps[-1].dtype != np.int64:
+                return None
+            blocks.append(np.array(flat, np.float64)[:-1].reshape(rows, width).T)
+    return np.concatenate(steps), np.concatenate(blocks, axis=1)
+
+
+def _parsed(cells: bytes) -> list[float | None] | None:
+    try:
+        numbers: list[float | None] = orjson.loads(b"[%b0]" % cells)
+    except orjson.JSONDecodeError:
+        return None
+    return numbers
 
 
 def _cut_off(path: Path) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
@@ -15,9 +16,7 @@ from composable_logs.core.errors import LoggingError
 from composable_logs.core.record import Record, usual_axis
 from composable_logs.core.series import Series, to_series
 from composable_logs.formats import cells
-from composable_logs.formats.rows import whole_rows
-
-_NUMERIC = b"0123456789.,-+e\n"
+from composable_logs.formats.rows import read_numbers, whole_rows
 
 
 class Table:
@@ -69,31 +68,17 @@ class Table:
             yield Record(self.scope, self.axis, *moment, tuple(values), tuple(values.values()))
 
     def series(self) -> list[Series]:
-        try:
-            return self._numeric_series()
-        except (ValueError, TypeError):
+        lead = len(self._lead)
+        table = read_numbers(self.path, self._header(self.names), lead + len(self.names), lead - 2)
+        if table is None:
             return to_series(self.records())
-
-    def _numeric_series(self) -> list[Series]:
-        """A file of finite numbers and gaps is JSON but for its brackets, and parses as fast."""
-        header, _, body = self.path.read_bytes().partition(b"\n")
-        if header + b"\n" != self._header(self.names) or body.translate(None, _NUMERIC):
-            raise ValueError
-        text = body.replace(b"\n", b",")
-        rows, lead = body.count(b"\n"), len(self._lead)
-        width = lead + len(self.names)
-        if b",," in text:
-            text = text.replace(b",,", b",null,").replace(b",,", b",null,")
-        flat = orjson.loads(b"[" + text + b"0]") if body.endswith(b"\n") else []
-        steps = np.array(flat[lead - 2 : -1 : width])
-        if len(flat) != rows * width + 1 or steps.dtype != np.int64:
-            raise ValueError
-        columns = np.array(flat, np.float64)[:-1].reshape(rows, width).T
+        steps, columns = table
         found = []
         for name, values in zip(self.names, columns[lead:], strict=True):
-            there = ~np.isnan(values)
-            if there.any():
-                points = steps[there], columns[lead - 1][there], values[there]
+            points: list[Any] = [steps, columns[lead - 1], values]
+            if (gaps := np.isnan(values)).any():
+                points = [column[~gaps] for column in points]
+            if len(points[0]):
                 found.append(Series(self.scope, self.axis, name, *points))
         return found
 

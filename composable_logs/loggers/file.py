@@ -4,8 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from composable_logs.core.backend import RunInfo
 from composable_logs.core.file_store import Chunks, FileStore
@@ -15,7 +16,7 @@ from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, Record, Val
 from composable_logs.core.series import Series, to_series
 from composable_logs.formats import metric_files
 from composable_logs.formats.metric_files import GRADIENT_HEADER, GRADIENT_SCOPE, MetricFiles
-from composable_logs.formats.rows import whole_rows
+from composable_logs.formats.rows import read_numbers, whole_rows
 
 # d3rlpy has the epoch in every row and no file for it, so that series is kept out of sight.
 _EPOCH_FILE = ".epoch"
@@ -58,13 +59,18 @@ class FileLogger(FileStore):
             yield Record(scope, axis, step, math.nan, tuple(values), tuple(values.values()))
 
     def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
-        files = [
-            name
-            for name in self._files()
-            if (key := self._series_in(name))
-            and (not wanted or wanted(series_name(key[0], key[2])))
-        ]
-        return list(chain.from_iterable(to_series(self._decode(name, 0, None)) for name in files))
+        found = []
+        for name in self._files():
+            key = self._series_in(name)
+            if key is None or (wanted and not wanted(series_name(key[0], key[2]))):
+                continue
+            table = read_numbers(self.log_dir / name, b"", 3, 1)
+            if table is None or np.isnan(table[1]).any():
+                found += to_series(self._decode(name, 0, None))
+            elif len(steps := table[0]):
+                no_times = np.full(len(steps), math.nan)
+                found.append(Series(key[0], key[1], key[2], steps, no_times, table[1][2].copy()))
+        return found
 
     def _files(self) -> list[str]:
         return self._glob("*.csv") + [_EPOCH_FILE] * (self.log_dir / _EPOCH_FILE).exists()

@@ -1,7 +1,6 @@
 """One attempt at a run: its children, from the claim of the directory to the final status."""
 
 import logging
-import math
 import os
 import threading
 import time
@@ -13,13 +12,14 @@ from typing import Any
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError, warn
-from composable_logs.core.mark import CheckpointFn, Counters, Mark, as_path
+from composable_logs.core.mark import CheckpointFn, Counters, as_path
 from composable_logs.core.store import Store
 from composable_logs.manager import process
 from composable_logs.manager.checkpoints import Checkpoints
 from composable_logs.manager.children import Child
 from composable_logs.manager.fanout import Fanout
 from composable_logs.manager.inbox import Inbox
+from composable_logs.manager.notes import Notes
 from composable_logs.manager.resume import FinishedJob
 from composable_logs.manager.route import Route
 from composable_logs.run.ranks import rank_dir
@@ -39,18 +39,15 @@ class Attempt:
     def __init__(self, run: Run | None, children: Sequence[Child], settings: RunSettings) -> None:
         self.run = run
         self.fanout = Fanout(Secrets(settings.secret_keys))
-        self.checkpoints = Checkpoints(self.fanout, run, settings, self._note_children)
+        self.checkpoints = Checkpoints(self.fanout, run, settings, self._note)
         self.signalled = False
         self._settings = settings
-        self._places: dict[str, dict[str, Any]] = {}
         self._started: list[Route] = []
         self._inbox: Inbox | None = None
         self._stopped = threading.Event()
-        self._noted: object = None
-        self._noted_at = -math.inf
         if run is None:
             return
-        run.attempt["gaps"] = self.fanout.health.gaps
+        self._notes = Notes(run, self.fanout, lambda: self.checkpoints.pending is None)
         try:
             self.attach(children)
         except BaseException:
@@ -73,7 +70,7 @@ class Attempt:
                 self._restore(run)
             else:
                 run.attempt["restored"] = None
-                self._note_children()
+            self._notes.update()
             run.save()
             for route in routes:
                 try:
@@ -88,7 +85,7 @@ class Attempt:
         backend, route = child.backend, Route(child, self.fanout.health)
         backend._dir = rank_dir(run.dir / home, run.rank) / subdir
         backend._drain = self.flush
-        self._places[child.name] = {"kind": backend.kind, "home": str(home), "dir": subdir}
+        self._notes.places[child.name] = {"kind": backend.kind, "home": str(home), "dir": subdir}
         self.fanout.add(route)
         disk.make_dir(rank_dir(run.dir, run.rank))
         if isinstance(backend, Store):
@@ -107,15 +104,9 @@ class Attempt:
         where = f"epoch {mark.epoch}" if mark else "its start, as it has no checkpoint"
         logging.getLogger("composable_logs").info("Resuming %s from %s", run.dir, where)
 
-    def _note_children(self) -> None:
-        """From now on, these are the children that a reader should trust."""
+    def _note(self, *, anyway: bool = False) -> None:
         if self.run is not None:
-            known = self.run.manifest.children
-            known.update({name: {**child, "current": False} for name, child in known.items()})
-            known.update({name: {**place, "current": True} for name, place in self._places.items()})
-            self.run.attempt["children"] = list(self._places)
-            if "restored" in self.run.attempt and self.run.previous is not None:
-                self._note()
+            self._notes.write(anyway=anyway)
 
     # Calls
 
@@ -188,30 +179,11 @@ class Attempt:
                 route.flush()
             if route.health.working:
                 route.attempt(route.backend.tick)
-        if now - self._noted_at >= max(self._shortest_wait() / 2, 1.0):
+        if now - self._notes.written_at >= max(self._shortest_wait() / 2, 1.0):
             self._note()
 
     def _shortest_wait(self) -> float:
         return min((route.options["flush_secs"] or 4.0 for route in self._started), default=4.0)
-
-    def _note(self, *, anyway: bool = False) -> None:
-        """Bring `run.json` up to date, if anything in it has changed."""
-        if self.run is None:
-            return
-        self._note_progress(self.run)
-        state = repr((self.run.manifest.progress, self.run.attempt))
-        if anyway or state != self._noted:
-            try:
-                self.run.save()
-            except OSError as error:
-                self.fanout.health.warn_once("run.json", f"run.json is not up to date: {error}")
-            self._noted, self._noted_at = state, time.monotonic()
-
-    def _note_progress(self, run: Run) -> None:
-        if self.checkpoints.pending is None:
-            logged = (stream for stream in self.fanout.streams.values() if stream.last is not None)
-            by_top = sorted(logged, key=lambda stream: (stream.top, stream.key))
-            run.manifest.progress = {f"{s.scope}/{s.axis}": int(s.top) for s in by_top}
 
     # Signals and forks
 
@@ -254,12 +226,12 @@ class Attempt:
             try:
                 self._close_children(status)
             finally:
-                fanout.slow_down()
                 process.unregister(self)
                 if self._inbox:
                     self._inbox.close()
                 if self.run is not None:
                     self._end(self.run, "failed" if fanout.health.unraised else status)
+                fanout.slow_down()
             if status == "finished":
                 fanout.raise_deferred()
             elif error := fanout.health.unraised:  # the caller has an exception already
@@ -280,15 +252,10 @@ class Attempt:
             route.attempt(route.backend.finish, "failed" if self.fanout.health.unraised else status)
 
     def _end(self, run: Run, status: Status) -> None:
-        self._note_progress(run)
         if status == "finished" and run.in_sweep:
             job = self.checkpoints.finished_job
             run.attempt["ends"] = job.ends if job else FinishedJob.ends_of(self.fanout)
-            self.fanout.slow_down()
-        try:
-            run.end(status)
-        except OSError as error:
-            warn(f"the status of {run.dir} could not be written: {error}")
+        self._notes.end(status)
 
     def _warn_of_unwritten_scopes(self) -> None:
         for stream in self.fanout.streams.values() if self.checkpoints.pending is None else ():
@@ -298,13 +265,3 @@ class Attempt:
                     f"nothing was written to the scope {stream.scope!r}: no call reached step "
                     f"{least - 1}. Lower logging.{stream.setting}, which is {least}"
                 )
-
-
-def checkpoint_path(mark: Mark | None, run_dir: Path | None) -> str | None:
-    """The path as the function returned it, unless it lay in a run that has moved since."""
-    if mark is None or mark.path is None:
-        return None
-    if mark.path_in_run is None or run_dir is None:
-        return mark.path
-    here = run_dir / mark.path_in_run
-    return mark.path if os.path.realpath(mark.path) == os.path.realpath(here) else str(here)

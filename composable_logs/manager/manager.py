@@ -1,7 +1,6 @@
 """The logger that a training loop holds."""
 
 import sys
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +8,8 @@ from types import TracebackType
 from typing import Any, NoReturn, Self, Unpack
 
 from composable_logs.core.backend import Status, save_is_due
-from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
-from composable_logs.core.gate import stream_key
-from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, Mark, as_counters
+from composable_logs.core.errors import warn
+from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters
 from composable_logs.core.options import CHILD_SCHEMA, PathText, RouteOptions
 from composable_logs.core.record import (
     DEFAULT_AXIS,
@@ -23,17 +21,13 @@ from composable_logs.core.record import (
 from composable_logs.core.schema import checked
 from composable_logs.core.series import to_scoped_arrays
 from composable_logs.loggers.kinds import sources
-from composable_logs.manager.attempt import Attempt, checkpoint_path
-from composable_logs.manager.children import Child, Group, collect, named
-from composable_logs.manager.choice import POLICIES
+from composable_logs.manager.attempt import Attempt
 from composable_logs.manager.d3rlpy import ManagerAdapterFactory
+from composable_logs.manager.owner import RunOwner
 from composable_logs.manager.process import status_after
 from composable_logs.manager.stream import Stream
 from composable_logs.run.job import Job
-from composable_logs.run.naming import run_name
 from composable_logs.run.params import plain_params, split_params
-from composable_logs.run.ranks import Launch
-from composable_logs.run.run import Run
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RUN_SCHEMA, RunOptions, RunSettings
 
@@ -49,7 +43,7 @@ class _Options(RouteOptions, RunOptions, total=False):
     exclude_arrays: bool
 
 
-class LoggerManager(Group):
+class LoggerManager(RunOwner):
     """Fans every record out to its children, and picks the restore state from them.
 
     The keywords are the `logging.*` keys. The run's directory is claimed at first use. Any thread
@@ -64,24 +58,14 @@ class LoggerManager(Group):
         _job: Job | None = None,
         **options: Unpack[_Options],
     ) -> None:
-        given = checked("logging.", options, SCHEMA)
-        super().__init__(**{key: value for key, value in given.items() if key in CHILD_SCHEMA})
-        self._settings = RunSettings(**{k: v for k, v in given.items() if k in RUN_SCHEMA})
-        self._job = _job or Job()
+        given = checked("logging.", {k: v for k, v in options.items() if v is not None}, SCHEMA)
+        settings = RunSettings(**{key: value for key, value in given.items() if key in RUN_SCHEMA})
+        job = _job or Job()
         if params is not None:
-            more, volatile = split_params(params, Secrets(self._settings.secret_keys))
-            job = self._job
-            self._job = replace(job, params=job.params | more, volatile=job.volatile | volatile)
-        is_named = isinstance(loggers, Mapping)
-        #: The children. More may be appended until the first record.
-        self.loggers: list[Any] = list(loggers.values() if is_named else loggers or ())  # type: ignore[union-attr]
-        self._names = {id(v): str(k) for k, v in loggers.items()} if is_named else {}  # type: ignore[union-attr]
-        self._opening = threading.RLock()
-        self._attempt: Attempt | None = None
-        self._attached: list[Any] = []
-        self._is_ready = False
-        self._outer: tuple[LoggerManager, str] | None = None
-        self._followed: Run | None = None
+            more, volatile = split_params(params, Secrets(settings.secret_keys))
+            job = replace(job, params=job.params | more, volatile=job.volatile | volatile)
+        defaults = {key: value for key, value in given.items() if key in CHILD_SCHEMA}
+        super().__init__(loggers or (), settings, job, defaults)
         self._handling = sys.exception()
         self._factory = ManagerAdapterFactory(self)
         # Until the first record these stand in for the real ones, and send every call on.
@@ -195,7 +179,10 @@ class LoggerManager(Group):
     def checkpoint_path(self) -> str | None:
         """The path of the checkpoint that was last restored or saved."""
         mark = self._mark()
-        return checkpoint_path(mark, self.run_dir if mark and mark.path_in_run else None)
+        if mark is None or mark.path is None or mark.path_in_run is None:
+            return mark.path if mark else None
+        here = self.run_dir / mark.path_in_run  # the run may have been moved since
+        return mark.path if Path(mark.path).resolve() == here.resolve() else str(here)
 
     @staticmethod
     def restore_logged_data(log_path: PathText) -> dict[str, Any]:
@@ -205,27 +192,13 @@ class LoggerManager(Group):
 
     # The run
 
-    @property
-    def run_dir(self) -> Path:
-        """The run's directory. With no children it is only a name, and is not created."""
-        if self._outer:
-            outer, name = self._outer
-            return self._root() / outer.run_dir.name if self.root_dir else outer.run_dir / name
-        if run := self._open().run or self._follow():
-            return run.dir
-        if "_unclaimed" not in vars(self):
-            experiment = self._settings.experiment_name or self._job.name
-            self._unclaimed = self._root() / run_name(
-                experiment, self._job.overrides, self._settings
-            )
-        return self._unclaimed
-
     def flush(self) -> None:
         """Hand every waiting record to its backend, so that it outlives this process."""
-        if self._outer:
-            self._outer[0].flush()
-        elif self._attempt:
-            self._attempt.flush()
+        owner: RunOwner = self
+        while owner._outer:
+            owner = owner._outer[0]
+        if owner._attempt:
+            owner._attempt.flush()
 
     def close(self, status: Status | None = None) -> None:
         """End the run. Its status follows from the exception being handled, unless it is given."""
@@ -263,51 +236,6 @@ class LoggerManager(Group):
 
     # Starting
 
-    def _members(self) -> list[tuple[str, Any]] | None:
-        return None if self._attempt and self._attempt.run else named(self.loggers, self._names)
-
-    def _root(self) -> Path:
-        return self._job.launch_dir / Path(self.root_dir or "logs").expanduser()
-
-    def _children(self) -> list[Child]:
-        """The children that have not been attached yet, checked."""
-        fresh = [(n, x) for n, x in named(self.loggers, self._names) if not self._has(x)]
-        children = collect(self, fresh, Path(self._job.launch_dir))
-        names = [*POLICIES, *(name for name, _ in named(self.loggers, self._names))]
-        policy = self._settings.restore_from
-        if self.loggers and policy not in (*names, *(child.name for child in children)):
-            raise ConfigError(f"logging.restore_from is {policy!r}. {suggest(policy, names)}")
-        return children
-
-    def _has(self, logger: Any) -> bool:
-        return any(logger is attached for attached in self._attached)
-
-    def _open(self) -> Attempt:
-        """Claim or resume the run, and attach the children so far."""
-        with self._opening:
-            if self._outer:
-                raise LoggingError("this manager is the child of another: log through that one")
-            if self._attempt and (self._is_ready or len(self.loggers) == len(self._attached)):
-                return self._attempt
-            children, launch = self._children(), Launch.detect()
-            if self._attempt and self._attempt.run:
-                self._attempt.attach(children)
-            elif children and (launch.rank == 0 or self._settings.ranks == "all"):
-                roots = [child.root for child in children if child.root and not child.fixed_dir]
-                run = Run(self._root(), roots, self._settings, self._job, launch)
-                self._attempt = Attempt(run, children, self._settings)
-            else:
-                self._attempt = Attempt(None, (), self._settings)
-            self._attached = list(self.loggers)
-            self._adopt()
-            return self._attempt
-
-    def _adopt(self) -> None:
-        for name, logger in named(self.loggers, self._names):
-            if isinstance(logger, LoggerManager) and logger._members() is not None:
-                logger._outer = self, name
-                logger._adopt()
-
     def _ready(self) -> Attempt:
         """The attempt, to which no more children can be added."""
         if not self._is_ready:
@@ -322,30 +250,13 @@ class LoggerManager(Group):
 
     def _take_first(self, stream: Stream, data: Any, step: int) -> None:
         fanout = self._ready().fanout
-        fanout.take(
-            fanout.streams[stream_key(stream.scope, stream.axis, stream.setting)], data, step
-        )
+        fanout.take(fanout.streams[stream.key], data, step)
 
     def _log_stream(self, scope: str) -> Stream:
         if not isinstance(scope, str) or not scope:
             raise ValueError(f"a scope is a name such as 'eval', not {scope!r}")
         self._logs[scope] = self._ready().fanout.stream(scope, DEFAULT_AXIS, "interval")
         return self._logs[scope]
-
-    def _follow(self) -> Run | None:
-        """On a rank that writes nothing, the run of rank 0."""
-        if self._followed is None and self.loggers and (launch := Launch.detect()).rank:
-            self._followed = Run(self._root(), (), self._settings, self._job, launch)
-        return self._followed
-
-    def _mark(self) -> Mark | None:
-        if self._outer:
-            return self._outer[0]._mark()
-        attempt = self._open()
-        follows = attempt.run is None and attempt.checkpoints.mark is None and self._settings.resume
-        if follows and (run := self._follow()) and run.attempt["restored"]:
-            attempt.checkpoints.mark = Mark(**run.attempt["restored"])
-        return attempt.checkpoints.mark
 
     def _counters(self) -> Counters:
         mark = self._mark()

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from types import FrameType
 from typing import Any, Protocol
 
@@ -24,6 +25,7 @@ class OpenRun(Protocol):
         """Called in the new process."""
 
 
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _open: list[OpenRun] = []
 _previous_handler: Any = signal.SIG_DFL
 _stopping = False
@@ -74,9 +76,15 @@ def status_after(error: BaseException | None, *, signalled: bool = False) -> Sta
         or isinstance(error.__context__, KeyboardInterrupt)
         or type(error).__name__ == "SIGTERMException"
     )
-    if signalled or stopped or isinstance(error, KeyboardInterrupt):
+    if signalled or stopped or isinstance(error, KeyboardInterrupt) or _from_a_handler(error):
         return "interrupted"
     return "finished" if isinstance(error, SystemExit) and not error.code else "failed"
+
+
+def _from_a_handler(error: BaseException) -> bool:
+    """Whether a signal handler raised it, as a launcher's does when its job is pre-empted."""
+    handlers = {getattr(signal.getsignal(n), "__code__", None) for n in _STOP_SIGNALS}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _in_main_thread() -> bool:

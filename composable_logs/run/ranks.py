@@ -41,7 +41,7 @@ class Launch:
         if int(env.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
             job = (env.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
             return cls(int(env["SLURM_PROCID"]), "/".join(job))
-        return cls(max(int(env.get("RANK", "0")), 0), token)
+        return cls(0, token)  # RANK on its own may mean anything, such as a LoRA's
 
     def signature(self) -> dict[str, Any]:
         """What rank 0 notes in its attempt."""

@@ -39,7 +39,8 @@ HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {})"
         (HANDLER.format("sys.exit(0)"), TERM, "interrupted", 0),
         (HANDLER.format("os._exit(7)"), TERM, "interrupted", 7),
         (HANDLER.format("None"), TERM, "finished", 0),
-        ("", HANDLER.format("sys.exit(143)") + f"\nwith log: {TERM}", "interrupted", 143),
+        ("", HANDLER.format("sys.exit(0)") + f"\nwith log: {TERM}", "interrupted", 0),
+        ("", "with log: sys.exit(143)", "interrupted", 143),
         ("", "log.flush(); os.kill(os.getpid(), 9)", "interrupted", -9),
     ],
 )

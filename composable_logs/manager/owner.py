@@ -1,0 +1,116 @@
+"""How a manager comes by its run: at first use, as a child of another, or from rank 0."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from composable_logs.core.errors import ConfigError, LoggingError, suggest
+from composable_logs.core.mark import Mark
+from composable_logs.manager.attempt import Attempt
+from composable_logs.manager.children import Child, Group, collect, named
+from composable_logs.manager.choice import POLICIES
+from composable_logs.run.job import Job
+from composable_logs.run.naming import run_name
+from composable_logs.run.ranks import Launch
+from composable_logs.run.run import Run
+from composable_logs.run.settings import RunSettings
+
+
+class RunOwner(Group):
+    def __init__(
+        self,
+        loggers: Mapping[str, Any] | Iterable[Any],
+        settings: RunSettings,
+        job: Job,
+        defaults: Mapping[str, Any],
+    ) -> None:
+        super().__init__(**defaults)
+        by_name = loggers if isinstance(loggers, Mapping) else {}
+        #: The children. More may be appended until the first record.
+        self.loggers: list[Any] = list(by_name.values() or loggers)
+        self._names = {id(logger): str(name) for name, logger in by_name.items()}
+        self._settings = settings
+        self._job = job
+        self._opening = threading.RLock()
+        self._attempt: Attempt | None = None
+        self._attached: list[Any] = []
+        #: From the first record on, no child is added.
+        self._is_ready = False
+        #: The manager whose run this one has joined, and its name there.
+        self._outer: tuple[RunOwner, str] | None = None
+
+    @property
+    def run_dir(self) -> Path:
+        """The run's directory. With no children it is only a name, and is not created."""
+        if self._outer:
+            outer, name = self._outer
+            return self._root() / outer.run_dir.name if self.root_dir else outer.run_dir / name
+        run = self._open().run or self._followed
+        return run.dir if run else self._unclaimed_dir
+
+    def _root(self) -> Path:
+        return self._job.launch_dir / Path(self.root_dir or "logs").expanduser()
+
+    def _members(self) -> list[tuple[str, Any]] | None:
+        return None if self._attempt and self._attempt.run else named(self.loggers, self._names)
+
+    def _children(self) -> list[Child]:
+        """The children that have not been attached yet, checked."""
+        members, attached = named(self.loggers, self._names), set(map(id, self._attached))
+        fresh = [(name, logger) for name, logger in members if id(logger) not in attached]
+        children = collect(self, fresh, Path(self._job.launch_dir))
+        policy = self._settings.restore_from
+        known = [*POLICIES, *dict(members), *(child.name for child in children)]
+        if members and policy not in known:
+            raise ConfigError(f"logging.restore_from is {policy!r}. {suggest(policy, known)}")
+        return children
+
+    def _open(self) -> Attempt:
+        """Claim or resume the run, and attach the children so far."""
+        with self._opening:
+            if self._outer:
+                raise LoggingError("this manager is the child of another: log through that one")
+            if self._attempt and (self._is_ready or len(self.loggers) == len(self._attached)):
+                return self._attempt
+            children, launch = self._children(), Launch.detect()
+            if self._attempt and self._attempt.run:
+                self._attempt.attach(children)
+            elif children and (launch.rank == 0 or self._settings.ranks == "all"):
+                roots = [child.root for child in children if child.root and not child.fixed_dir]
+                run = Run(self._root(), roots, self._settings, self._job, launch)
+                self._attempt = Attempt(run, children, self._settings)
+            else:
+                self._attempt = Attempt(None, (), self._settings)
+            self._attached = list(self.loggers)
+            self._adopt()
+            return self._attempt
+
+    def _adopt(self) -> None:
+        for name, logger in named(self.loggers, self._names):
+            if isinstance(logger, RunOwner) and logger._members() is not None:
+                logger._outer = self, name
+                logger._adopt()
+
+    def _mark(self) -> Mark | None:
+        """The checkpoint that was last restored or saved."""
+        if self._outer:
+            return self._outer[0]._mark()
+        attempt = self._open()
+        follows = attempt.run is None and attempt.checkpoints.mark is None and self._settings.resume
+        if follows and self._followed and (restored := self._followed.attempt["restored"]):
+            attempt.checkpoints.mark = Mark(**restored)
+        return attempt.checkpoints.mark
+
+    @cached_property
+    def _followed(self) -> Run | None:
+        """On a rank that writes nothing, the run of rank 0. This waits for it."""
+        if self.loggers and (launch := Launch.detect()).rank:
+            return Run(self._root(), (), self._settings, self._job, launch)
+        return None
+
+    @cached_property
+    def _unclaimed_dir(self) -> Path:
+        experiment = self._settings.experiment_name or self._job.name
+        return self._root() / run_name(experiment, self._job.overrides, self._settings)
