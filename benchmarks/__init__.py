@@ -1,0 +1,1 @@
+"""Our speed beside that of peers. `make bench` runs it all."""
