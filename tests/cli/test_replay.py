@@ -100,13 +100,14 @@ def test_a_thinned_backend_is_filled_and_keeps_its_own_media(cli):
     assert list(cl.load_run(log.run_dir, "tensorboard").media.value) == [IMAGE]
 
 
-@pytest.mark.parametrize("first", [("csv",), ("csv", "tensorboard")])
-def test_a_later_resume_is_exact_in_the_replayed_backend(cli, first):
-    run = train(*first, steps=range(1, 9), status="failed")
-    cli("replay", run, "--to", "tensorboard", "logger.tensorboard.exclude=[train/*]")
-    cli("replay", run, "--to", "tensorboard", "logger.tensorboard.interval=3")
-    train("csv", "tensorboard", steps=range(6, 11), shift=100)
-    assert_alike(run, "tensorboard")
+@pytest.mark.parametrize("kind", ["tensorboard", "pandas"])
+@pytest.mark.parametrize("was_there", [False, True])
+def test_a_later_resume_is_exact_in_the_replayed_backend(cli, kind, was_there):
+    run = train("csv", *[kind] * was_there, steps=range(1, 9), status="failed")
+    # Thinned, its rows are no longer where the checkpoint's mark had them.
+    cli("replay", run, "--to", kind, f"logger.{kind}.interval=3")
+    train("csv", kind, steps=range(6, 11), shift=100)
+    assert_alike(run, kind)
 
 
 def test_overrides_thin_filter_and_move_it(cli):

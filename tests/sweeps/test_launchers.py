@@ -89,6 +89,20 @@ def test_submitit_launcher(app):
     assert_complete()
 
 
+def test_a_job_that_submitit_requeues_carries_on():
+    preempt = "os.remove(cfg.fault); os.kill(os.getpid(), signal.SIGUSR2); time.sleep(60)"
+    app = support.hydra_app(
+        BODY.replace('raise RuntimeError("the node was lost")', preempt), CONFIG
+    )
+    Path("fault").touch()
+    support.python(app, "-m", "seed=1", "preset=cluster", "hydra/launcher=submitit_local")
+    run = support.only_run()
+    first, second = json.loads((run / "run.json").read_text())["attempts"]
+    assert first["status"] != "finished"
+    assert (second["status"], second["restored"]["epoch"]) == ("finished", 2)
+    assert [step for step, _ in support.points(run)["train/loss"]] == list(range(1, 41))
+
+
 def test_ray_launcher(app):
     # Left to itself, Ray binds the outward address and asks the clouds' metadata services which
     # of them it runs on. It skips the asking when the home directory has a cluster config.
