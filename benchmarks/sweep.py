@@ -96,8 +96,6 @@ def main(runs: int = 1000, records: int = 10_000) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--runs", type=int, default=1000, help="each takes up to 1 MB of disk"
-    )
+    parser.add_argument("--runs", type=int, default=1000, help="each takes up to 1 MB of disk")
     parser.add_argument("--records", type=int, default=10_000)
     main(**vars(parser.parse_args()))
