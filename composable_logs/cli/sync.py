@@ -9,6 +9,7 @@ from composable_logs.core.errors import LoggingError, printable
 from composable_logs.run.lock import is_locked
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import rank_dir
+from composable_logs.services import tracking_uri as uris
 from composable_logs.services.outbox import ORDER_FILE, SERVICE_NAMES, Order, Outbox
 from composable_logs.services.sender import Sender
 
@@ -16,6 +17,9 @@ from composable_logs.services.sender import Sender
 def sync(
     path: Annotated[Path, typer.Argument(help="A run, or a directory of runs.")] = Path("logs"),
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to spend on each run.")] = 600,
+    tracking_uri: Annotated[
+        str | None, typer.Option(help="Where unsent MLflow runs go, if not where their jobs said.")
+    ] = None,
 ) -> None:
     """Send what MLflow and W&B still lack. Running it twice doubles nothing."""
     if not path.is_dir():
@@ -25,7 +29,7 @@ def sync(
         typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
     for outbox in outboxes:
         try:
-            done, report = _send(outbox, timeout)
+            done, report = _send(outbox, timeout, tracking_uri)
         except (LoggingError, OSError) as error:
             done, report = False, str(error)
         typer.echo(printable(f"{outbox.dir}: {report}"), err=not done)
@@ -46,7 +50,7 @@ def _outboxes(path: Path) -> list[Outbox]:
     return [Outbox(directory) for directory in sorted(found)]
 
 
-def _send(outbox: Outbox, timeout: float) -> tuple[bool, str]:
+def _send(outbox: Outbox, timeout: float, uri: str | None) -> tuple[bool, str]:
     order = outbox.order()
     service, run = SERVICE_NAMES[order.service], outbox.dir / order.run_dir
     if is_locked(run):
@@ -55,7 +59,12 @@ def _send(outbox: Outbox, timeout: float) -> tuple[bool, str]:
         return True, f"{service} has everything"
     if order.status != "finished" and _was_dropped(outbox, order):
         return True, "skipped, as the run went on without it. Use composable-logs replay"
-    sender = Sender(outbox, live=False)
+    environment = {}
+    if uri and order.service == "mlflow":
+        environment[uris.VARIABLE] = uri = uris.absolute(uri)
+        order.options["tracking_uri"] = uris.split(uri)[0]
+        outbox.put_order(order)
+    sender = Sender(outbox, environment, live=False)
     sender.wait(timeout)
     if (still := outbox.left()) is None:
         return True, f"sent {left} to {service}"
@@ -65,9 +74,13 @@ def _send(outbox: Outbox, timeout: float) -> tuple[bool, str]:
 def _was_dropped(outbox: Outbox, order: Order) -> bool:
     """Whether a later attempt left this child out, so that its last records may be abandoned."""
     run = (outbox.dir / order.run_dir).resolve()
-    children = Manifest.read(run).children.values() if (run / FILE_NAME).is_file() else ()
+    if not (run / FILE_NAME).is_file():
+        return False
+    manifest = Manifest.read(run)
+    if order.ended and order.ended > manifest.attempts[-1]["started"]:  # as after a replay
+        return False
     return any(
         (rank_dir(run / child["home"], order.rank) / child["dir"]).resolve() == outbox.dir
-        for child in children
+        for child in manifest.children.values()
         if not child["current"]
     )

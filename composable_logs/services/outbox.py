@@ -1,7 +1,7 @@
 """A service child's directory: the spool, what to do with it, and how far that has got.
 
-The job writes the spool and the order. A sender writes the progress and the trouble. Neither
-writes the other's files, so either may be killed at any moment.
+A sender writes the progress and the trouble, and only reads the spool and the order. So it and the
+job may each be killed at any moment.
 """
 
 import hashlib

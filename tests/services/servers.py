@@ -9,8 +9,6 @@ import sys
 import time
 from pathlib import Path
 
-import support
-
 
 def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
@@ -90,7 +88,8 @@ def wandb_runs(root="."):
     """For each run id, the records of its offline files by type, oldest first."""
     found = {}
     for path in sorted(Path(root).rglob("*.wandb"), key=lambda path: path.stat().st_mtime_ns):
-        lines = support.python("-m", "wandb", "leet", "inspect", "--json", path).stdout.splitlines()
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", path]
+        lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
         run = found.setdefault(path.stem.removeprefix("run-"), {"files_dir": path.parent / "files"})
         for record in map(json.loads, lines):
             run.setdefault(record["type"], []).append(record.get(record["type"]))

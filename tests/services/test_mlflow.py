@@ -235,6 +235,20 @@ def test_a_remote_run_that_the_user_deletes_is_made_again(server):
     assert mlflow_points(client, run) == {"train/reward": [(step, 1) for step in range(10)]}
 
 
+def test_sync_corrects_an_address_and_sends_a_replay_that_was_left(server):
+    with pytest.raises(KeyError), support.manager("jsonl", experiment_name="replayed") as log:
+        train(log, range(5))
+        raise KeyError
+    command = "-m", "composable_logs.cli"
+    unsent = "logger.mlflow.close_timeout=0", "logger.mlflow.tracking_uri=htp://slip"
+    support.python(*command, "replay", log.run_dir, "--to", "mlflow", *unsent)
+    support.python(*command, "sync", "--tracking-uri", server.uri)
+    assert "MLflow has everything" in support.python(*command, "sync").stdout
+    (run,) = mlflow_runs(server.client(), "replayed")
+    assert run.info.status == "FAILED"
+    assert mlflow_points(server.client(), run) == {"train/reward": [(s, 1) for s in range(5)]}
+
+
 def test_parallel_jobs_share_a_new_sqlite_store_under_one_parent():
     from mlflow import MlflowClient
 
