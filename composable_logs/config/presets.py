@@ -54,7 +54,10 @@ def check_preset_files(names: Iterable[str], sources: Sequence[ConfigSource]) ->
 
 
 def _fault(source: ConfigSource, path: str) -> str | None:
-    loaded = source.load_config(path)
+    try:
+        loaded = source.load_config(path)
+    except UnicodeError:
+        return "its file is not UTF-8. Save it as UTF-8 without BOM"
     if (
         loaded.header.get("package") in (None, "_group_", "preset")
         and source.scheme() != "structured"
