@@ -113,6 +113,7 @@ def test_other_ranks_write_nothing_and_keep_their_random_state(monkeypatch):
         checkpoints = Checkpointer(log, {})
         checkpoints.save(1, 1, 1)
         monkeypatch.setenv("RANK", "1")
+        monkeypatch.setenv("WORLD_SIZE", "2")
         checkpoints.write(2, 2, 2)
         state = torch.manual_seed(123).get_state()
         assert checkpoints.restore() == (1, 1, 1)
