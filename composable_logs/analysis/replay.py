@@ -21,7 +21,7 @@ from composable_logs.manager.health import Health
 from composable_logs.manager.route import Route
 from composable_logs.run.lock import RunLock, is_locked
 from composable_logs.run.manifest import Manifest
-from composable_logs.run.ranks import rank_dir, ranks_in
+from composable_logs.run.ranks import child_dir, ranks_in
 from composable_logs.run.secrets import Secrets
 
 Watch = Callable[[Iterable[Record]], Iterable[Record]]
@@ -52,7 +52,7 @@ def replay(
         run, child = Manifest.read(directory), make_child()
         place = _place_of(child, run, directory)
         name = _source_name(sources(directory, run), source, directory)
-        result = Replayed(name, directory / place["home"] / place["dir"])
+        result = Replayed(name, child_dir(directory, place))
         if name == child.name:
             return result
         for rank in (0, *ranks_in(directory)):
@@ -79,19 +79,17 @@ def _place_of(child: Child, run: Manifest, directory: Path) -> dict[str, Any]:
             f"logger.{child.name} cannot be read back, so a second replay would double its "
             "records. Only a Store can be replayed into"
         )
-    home = child.fixed_dir or (child.root / run.name if child.root else Path())
-    subdir = "" if child.fixed_dir else child.subdir
-    place = {"kind": child.backend.kind, "home": str(home), "dir": subdir, "current": False}
+    place = child.place(run.name) | {"current": False}
     if known := run.children.get(child.name):
-        elsewhere = home != Path() and known["home"] != place["home"]
+        elsewhere = place["home"] not in (".", known["home"])
         if known["kind"] != place["kind"] or elsewhere:
             raise ConfigError(
                 f"the run has a child {child.name!r} already: {known['kind'] or 'a logger'} in "
-                f"{directory / known['home'] / known['dir']}. Replay under another name"
+                f"{child_dir(directory, known)}. Replay under another name"
             )
         return known
     for name, other in run.children.items():
-        if (directory / other["home"] / other["dir"]) == directory / home / subdir:
+        if child_dir(directory, other) == child_dir(directory, place):
             raise ConfigError(f"logger.{child.name} would write where {name!r} has its files")
     return place
 
@@ -114,7 +112,7 @@ class _Copy:
         self._siblings = sources(directory, run, rank)
         self._siblings.pop(child.name, None)
         self._health = Health(Secrets(), lambda: None)
-        self._store._dir = rank_dir(directory / place["home"], rank) / place["dir"]
+        self._store._dir = child_dir(directory, place, rank)
 
     def carry_out(self, watch: Watch) -> None:
         run, store = self._run, self._store

@@ -8,7 +8,7 @@ import typer
 from composable_logs.core.errors import LoggingError, printable
 from composable_logs.run.lock import is_locked
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
-from composable_logs.run.ranks import rank_dir
+from composable_logs.run.ranks import child_dir
 from composable_logs.services import tracking_uri as uris
 from composable_logs.services.outbox import ORDER_FILE, SERVICE_NAMES, Order, Outbox
 from composable_logs.services.sender import Sender
@@ -80,7 +80,7 @@ def _was_dropped(outbox: Outbox, order: Order) -> bool:
     if order.ended and order.ended > manifest.attempts[-1]["started"]:  # as after a replay
         return False
     return any(
-        (rank_dir(run / child["home"], order.rank) / child["dir"]).resolve() == outbox.dir
+        child_dir(run, child, order.rank).resolve() == outbox.dir
         for child in manifest.children.values()
         if not child["current"]
     )

@@ -11,7 +11,7 @@ from composable_logs.loggers.jsonl import JsonlLogger
 from composable_logs.loggers.pandas import PandasLogger
 from composable_logs.loggers.tensorboard import TensorboardLogger
 from composable_logs.run.manifest import FILE_NAME, Manifest
-from composable_logs.run.ranks import rank_dir
+from composable_logs.run.ranks import child_dir
 
 STORES: dict[str, type[Store]] = {
     store.kind: store
@@ -27,10 +27,7 @@ def stores_of(run: Manifest, directory: Path, rank: int = 0) -> Iterator[tuple[s
     """A reader for each built-in store that has ever written into a run, by its name there."""
     for name, child in run.children.items():
         if child["kind"] in _READERS:
-            yield (
-                name,
-                _READERS[child["kind"]](rank_dir(directory / child["home"], rank) / child["dir"]),
-            )
+            yield name, _READERS[child["kind"]](child_dir(directory, child, rank))
 
 
 def sources(directory: Path, run: Manifest | None = None, rank: int = 0) -> dict[str, Store]:

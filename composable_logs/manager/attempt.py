@@ -22,7 +22,7 @@ from composable_logs.manager.inbox import Inbox
 from composable_logs.manager.notes import Notes
 from composable_logs.manager.resume import FinishedJob
 from composable_logs.manager.route import Route
-from composable_logs.run.ranks import rank_dir
+from composable_logs.run.ranks import child_dir, rank_dir
 from composable_logs.run.run import Run
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RunSettings
@@ -80,12 +80,10 @@ class Attempt:
                 self._started.append(route)
 
     def _route_to(self, child: Child, run: Run) -> Route:
-        home = child.fixed_dir or (child.root / run.manifest.name if child.root else Path())
-        subdir = "" if child.fixed_dir else child.subdir
+        place = self._notes.places[child.name] = child.place(run.manifest.name)
         backend, route = child.backend, Route(child, self.fanout.health)
-        backend._dir = rank_dir(run.dir / home, run.rank) / subdir
+        backend._dir = child_dir(run.dir, place, run.rank)
         backend._drain = self.flush
-        self._notes.places[child.name] = {"kind": backend.kind, "home": str(home), "dir": subdir}
         self.fanout.add(route)
         disk.make_dir(rank_dir(run.dir, run.rank))
         if isinstance(backend, Store):

@@ -32,6 +32,12 @@ class Child:
     #: The directory that the logger was given, which is used as it is.
     fixed_dir: Path | None
 
+    def place(self, run_name: str) -> dict[str, Any]:
+        """Its entry among the `children` of `run.json`."""
+        home = self.fixed_dir or (self.root / run_name if self.root else Path())
+        subdir = "" if self.fixed_dir else self.subdir
+        return {"kind": self.backend.kind, "home": str(home), "dir": subdir}
+
 
 class Group(BaseLogger):
     """A logger of loggers. One that has no run yet joins the run of the manager above it."""

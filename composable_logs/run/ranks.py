@@ -6,6 +6,7 @@ They meet in `run.json`, which needs a file system that they share and no proces
 import os
 import socket
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,11 @@ _STARTED = time.time()
 def rank_dir(directory: Path, rank: int) -> Path:
     """Where a rank's children write, given where rank 0's do."""
     return directory / f"rank{rank}" if rank else directory
+
+
+def child_dir(run_dir: Path, place: Mapping[str, Any], rank: int = 0) -> Path:
+    """Where a child writes, given its entry in `run.json`."""
+    return rank_dir(run_dir / str(place["home"]), rank) / str(place["dir"])
 
 
 def ranks_in(directory: Path) -> list[int]:

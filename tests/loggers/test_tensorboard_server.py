@@ -1,0 +1,52 @@
+"""A real TensorBoard server on loopback, with each of its two loaders, on a resumed run."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+import urllib.request
+
+import numpy as np
+import pytest
+import support
+
+import composable_logs as cl
+
+
+@pytest.mark.parametrize("load_fast", ["true", "false"])
+def test_the_server_shows_everything_once(load_fast):
+    for sign, last in ((1, 4), (-1, 6)):
+        log = support.manager("tensorboard", resume=True, timestamp="none", params={"lr": 0.5})
+        for step in range(log.restore_data()[1] + 1, last + 1):
+            media = {"im": cl.Image(np.eye(4)), "h": cl.Histogram([1, 2]), "t": f"<b{step}"}
+            log.log_train_data({"r": sign * step, **media}, step)
+            if step == 2:
+                log.save_data(1, step, 0)
+        support.crash(log)
+
+    def get(path, body=None):
+        data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{url}data/plugin/{path}", data, headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
+
+    command = [sys.executable, "-m", "tensorboard.main", "--logdir=logs", "--host=127.0.0.1"]
+    command += ["--port=0", f"--load_fast={load_fast}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(m[0] for x in server.stderr if (m := re.search(r"http://127\S+/", x)))
+            series, deadline = "run=run/tensorboard&tag=train/", time.monotonic() + 120
+            while not get("text/tags") or len(get(f"text/text?{series}t")) < 6:
+                assert time.monotonic() < deadline
+                time.sleep(0.2)
+            scalars = [point[1:] for point in get(f"scalars/scalars?{series}r")]
+            assert scalars == [[step, step if step <= 2 else -step] for step in range(1, 7)]
+            assert [image["step"] for image in get(f"images/images?{series}im")] == [*range(1, 7)]
+            assert len(get(f"histograms/histograms?{series}h")) == 6
+            assert "&lt;b6" in get(f"text/text?{series}t")[-1]["text"]
+            query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9}
+            (group,) = get("hparams/session_groups", query)["sessionGroups"]
+            assert (group["hparams"], group["metricValues"][0]["value"]) == ({"lr": 0.5}, -6)
+        finally:
+            server.terminate()
