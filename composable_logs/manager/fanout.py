@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.gate import stream_key
 from composable_logs.core.media import Array
-from composable_logs.core.record import NUMBERS, STEP_LIMIT, Record, Value, as_step, series_name
+from composable_logs.core.record import NUMBERS, Record, Value, as_step, series_name
 from composable_logs.core.values import as_text, convert, flatten
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.manager.health import Health
@@ -73,7 +73,7 @@ class Fanout:
             raise error
 
     def take(self, stream: Stream, data: Any, step: int) -> None:
-        if type(step) is not int or not -STEP_LIMIT <= step < STEP_LIMIT:
+        if type(step) is not int or step.bit_length() > 63:
             step = as_step(step)
         with self.lock:
             # The quick way: a flat dict of Python numbers, under names that were seen before.
@@ -122,12 +122,8 @@ class Fanout:
         def takes(name: str, kind: type) -> bool:
             taken = [route for route in due if route.takes(scope, name, kind)]
             # tianshou's payloads are full of arrays, and a `log()` call has one on purpose.
-            if (
-                kind is Array
-                and not taken
-                and stream.setting == "interval"
-                and scope != GRADIENT_SCOPE
-            ):
+            on_purpose = stream.setting == "interval" and scope != GRADIENT_SCOPE
+            if kind is Array and on_purpose and not taken:
                 refuse(name, "it is an array. Wrap it in Histogram, or set exclude_arrays=false")
             return bool(taken)
 

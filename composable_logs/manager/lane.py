@@ -26,7 +26,7 @@ class Lane(Gate):
         """`plain` says that every value is a number."""
         # `opens`, `move` and `Route.put` are written out here: a call costs as much as all this.
         step = record[2]
-        if self.low < step < self.high and (self.ordered or step != self.last):
+        if self.high > step > self.low and (self.ordered or step != self.last):
             return
         route = self.route
         if route.filtered or not plain:

@@ -61,12 +61,12 @@ class Stream:
                 self.more_names = set()
             if step > self.top:
                 self.top = step
-        high = math.inf
+        high = None
         for lane in self.lanes:
             lane.offer(record, plain)
-            if lane.high < high:
+            if high is None or lane.high < high:
                 high = lane.high
-        if not self.reduced:
+        if high is not None and not self.reduced:
             self.high = high
 
     def aim(self) -> None:
