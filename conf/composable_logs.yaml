@@ -1,6 +1,8 @@
 # @package _global_
 defaults:
   - logger: [csv, tensorboard, console]
+  # A preset with no @package line overrides this. It then loads, and is refused with the cause.
+  - logger@preset.logger: null
   - _self_
   - preset: null
 

@@ -79,7 +79,7 @@ def _place_of(child: Child, run: Manifest, directory: Path) -> dict[str, Any]:
             f"logger.{child.name} cannot be read back, so a second replay would double its "
             "records. Only a Store can be replayed into"
         )
-    place = child.place(run.name) | {"current": False}
+    place = child.place(run.name, directory) | {"current": False}
     if known := run.children.get(child.name):
         elsewhere = place["home"] not in (".", known["home"])
         if known["kind"] != place["kind"] or elsewhere:

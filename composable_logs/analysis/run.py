@@ -10,11 +10,12 @@ import pandas as pd
 
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError, suggest
+from composable_logs.core.media import Image
 from composable_logs.core.options import PathText
 from composable_logs.core.series import Series
 from composable_logs.core.store import Store
 from composable_logs.loggers.kinds import sources
-from composable_logs.run.manifest import FILE_NAME, Manifest
+from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import ranks_in
 
 
@@ -29,7 +30,15 @@ class LoadedRun:
         self.status: Status = run.true_status(path) if run else "finished"
         found = sources(path, run)
         if run is None and not found:
-            raise LoggingError(f"{path} is not a run: it has no {FILE_NAME} and no backend's files")
+            inside = next(run_dirs(path, deep=True), None)
+            raise LoggingError(
+                f"{path} is not a run: it has no {FILE_NAME} and no backend's files"
+                + (
+                    f". It holds runs, such as {inside}; load_sweep reads them all"
+                    if inside
+                    else ""
+                )
+            )
         by_kind = {store.kind: name for name, store in reversed(found.items())}
         if source is not None and source not in found and source not in by_kind:
             raise LoggingError(f"{path} has no source {source!r}. {suggest(source, found)}")
@@ -37,6 +46,12 @@ class LoadedRun:
         self.source = next(iter(found), None)
         if source is not None:
             self.source = source if source in found else by_kind[source]
+        if self.source and not found[self.source].log_dir.is_dir():
+            raise LoggingError(
+                f"{found[self.source].log_dir}, where {self.source!r} wrote, is gone"
+            )
+        with_images = (name for name, store in found.items() if Image in store.holds)
+        self._media_source = self.source if source else next(with_images, self.source)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -48,7 +63,12 @@ class LoadedRun:
 
     @cached_property
     def media(self) -> pd.DataFrame:
-        """The texts, images and histograms, in the same columns."""
+        """The texts, images and histograms, in the same columns.
+
+        Unless a source was named, they come from a child that can hold them all, if there is one.
+        """
+        if self._media_source != self.source:
+            return LoadedRun(self.path, self._media_source).media
         return self._frame(object)
 
     def _stores(self) -> dict[int, Store]:
@@ -96,7 +116,7 @@ def load_run(path: PathText, source: str | None = None) -> LoadedRun:
     """Open a run's directory. It may still be being written.
 
     `source` names the child to read. By default it is the most exact one there: `jsonl`, `csv`,
-    `pandas`, `file`, then `tensorboard`.
+    `pandas`, `file`, then `tensorboard`. Among the first three, one that was thinned comes last.
     """
     run = LoadedRun(Path(path).expanduser().absolute(), source)
     run._all_series  # noqa: B018  # read now, so that the points are those of this moment

@@ -105,7 +105,7 @@ def _checkpoints(entry: Entry) -> list[list[Any]]:
     rows = []
     for mark in marks:
         deleted = mark.path_in_run and not (entry.path / mark.path_in_run).exists()
-        path = f"{mark.path_in_run} (deleted)" if deleted else mark.path_in_run or mark.path
+        path = f"{mark.path_in_run} (no longer kept)" if deleted else mark.path_in_run or mark.path
         rows.append([*mark.counters, _moment(mark.wall_time), path])
     return rows
 

@@ -42,6 +42,8 @@ def assemble(
     Every key is checked before any child is built. With `dry`, children of other makers, which
     may write as they are built, are checked and then stood in for.
     """
+    if "training_interval" in options:
+        raise ConfigError("logging.training_interval is not a key. Type logging.train_interval")
     options = checked("logging.", {key: _plain(value) for key, value in options.items()}, SCHEMA)
     nodes = _checked_children(_plain(loggers) or {}, "logger.", job)
     children = {name: _build(node, f"logger.{name}", job, dry) for name, node in nodes.items()}
@@ -96,6 +98,8 @@ def _checked_child(node: dict[str, Any], key: str, job: Job) -> dict[str, Any]:
     for name in given.keys() & {"save_interval", *RUN_SCHEMA} - named.keys():
         if not takes_any:
             raise ConfigError(f"{key}.{name} is a setting of the whole run. Type logging.{name}")
+    if "training_interval" in given.keys() - named.keys() and not takes_any:
+        raise ConfigError(f"{key}.training_interval is not a key. Type {key}.train_interval")
     given = {k: v for k, v in given.items() if v is not None or k not in CHILD_SCHEMA}
     return {k: node[k] for k in _HYDRA_KEYS if k in node} | checked(f"{key}.", given, hints)
 

@@ -29,6 +29,8 @@ def compose_logger(
 
     `params` name the experiment, as an app's config does, and `config_dir` is Hydra's `-cd`.
     """
+    if not all(isinstance(override, str) for override in overrides):
+        raise TypeError("each override is a string of its own: compose_logger('a=1', 'b=2')")
     dirs = [] if config_dir is None else [config_dir]
     return from_config(compose(overrides, dirs), overrides, params).__enter__()
 
@@ -67,7 +69,7 @@ def _explained(error: Exception, loader: ConfigLoaderImpl) -> str:
         options = loader.get_group_options(found[1])
         return f"there is no {found[1]} {found[2]!r}. {suggest(found[2], options)}"
     if found := re.search(r"Could not override '(logging\.|logger\.\w+\.)(\w+)'", message):
-        keys = SCHEMA if found[1] == "logging." else CHILD_SCHEMA
+        keys = {*(SCHEMA if found[1] == "logging." else CHILD_SCHEMA)} - {"training_interval"}
         if found[2] not in keys:
             return f"{found[1]}{found[2]} is not a setting. {suggest(found[2], keys, found[1])}"
     return message

@@ -3,6 +3,7 @@
 import codecs
 import difflib
 from collections.abc import Iterable, Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from hydra._internal.sources_registry import SourcesRegistry
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from composable_logs.core.errors import ConfigError
+from composable_logs.core.errors import ConfigError, warn
 from composable_logs.core.options import CHILD_SCHEMA
 from composable_logs.run.settings import RUN_SCHEMA
 
@@ -31,6 +32,14 @@ def check_presets(config: DictConfig, hydra: Any | None) -> None:
     stray = OmegaConf.select(config, "preset", throw_on_resolution_failure=False)
     if isinstance(stray, DictConfig) and {"logging", "logger"} & set(stray):
         raise ConfigError(f"the preset does nothing: the first line of its file must be {_HEADER}")
+    if (
+        isinstance(stray, str)
+        and files("composable_logs.conf").joinpath(f"preset/{stray}.yaml").is_file()
+    ):
+        warn(
+            f"'preset: {stray}' in the config is only a param. To select the preset, put "
+            f"'- override preset: {stray}' at the end of the defaults list"
+        )
     # Hydra does not say which presets a defaults list has stacked, so look for what they left.
     for key in difflib.get_close_matches("logging", list(map(str, config)), cutoff=0.9):
         node = OmegaConf.select(config, key, throw_on_resolution_failure=False)
@@ -85,7 +94,5 @@ def config_bytes(source: ConfigSource, path: str) -> bytes:
     """The file behind a config; empty if it has none."""
     name = path if path.endswith(".yaml") else f"{path}.yaml"
     if source.scheme() == "pkg":
-        from importlib.resources import files
-
         return files(source.path).joinpath(name).read_bytes()
     return Path(source.path, name).read_bytes() if source.scheme() == "file" else b""

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable
 from importlib.util import find_spec
 
+_NOT_THE_USERS = ("composable_logs.", "hydra.", "omegaconf.", "contextlib", "functools")
+
 
 class LoggingError(RuntimeError):
     """A run cannot be written, resumed or read."""
@@ -22,7 +24,7 @@ class LoggingWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn from the line of the user's code that led here."""
     level, frame = 2, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("composable_logs."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(printable(message), LoggingWarning, stacklevel=level)
 

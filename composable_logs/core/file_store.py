@@ -27,7 +27,8 @@ class FileStore(Store):
     _counts: Position | None = None
     #: Whether every file is known to hold whole, clean frames and nothing else.
     _tidy = False
-    _appended: Sequence[Record] | None = None
+    #: The last few batches that were stored.
+    _recent: tuple[Sequence[Record], ...] = ()
 
     @abstractmethod
     def _files(self) -> list[str]:
@@ -61,28 +62,35 @@ class FileStore(Store):
         return dict(self._counts)
 
     def append(self, records: Sequence[Record]) -> None:
-        # Ctrl-C or a signal handler may cut in anywhere, and the same batch is then offered again.
-        if records is self._appended:
+        # Ctrl-C or a signal handler may cut in anywhere and offer the same batch again. After a
+        # handler, this call then goes on as well, and must take back what it adds.
+        recent = self._recent
+        if any(records is batch for batch in recent):
             return
         if self._unfinished:
             self._start_over()
         if not self._tidy:
             self.truncate(self.position())
-        previous = self._appended
         try:
             disk.make_dir(self.log_dir)
-            counts = self.position()
-            for name, (data, frames) in self._encode(records).items():
+            counts, sizes, chunks = self.position(), dict(self._sizes), self._encode(records)
+            for name, (data, frames) in chunks.items():
                 path = self.log_dir / name
-                size = path.stat().st_size if name in counts else 0
-                if self._appended is not previous:
-                    return
-                self._unfinished[name] = size
+                size = self._unfinished[name] = path.stat().st_size if name in counts else 0
                 self._unsynced.add(name)
                 disk.append(path, data)
-                counts[name] = counts.get(name, 0) + frames
-            if self._appended is previous:
-                self._counts, self._appended, self._unfinished = counts, records, {}
+                counts[name], sizes[name] = counts.get(name, 0) + frames, size + len(data)
+            stored = (records, *recent[:3])
+            if self._recent is recent:
+                self._counts, self._sizes, self._recent, self._unfinished = (
+                    counts,
+                    sizes,
+                    stored,
+                    {},
+                )
+            else:
+                self._unfinished = {name: self._sizes.get(name, 0) for name in chunks}
+                self._undo()
         except BaseException:
             self._start_over()
             raise
@@ -96,13 +104,15 @@ class FileStore(Store):
         self._unsynced.clear()
 
     def truncate(self, position: Position) -> None:
-        if self._appended is not None:
-            self._counts = self._appended = None  # measure the files again
-        kept = {}
+        if self._recent:
+            self._counts = None  # measure the files again
+        kept, number = {}, self._rewinds() + 1
         try:
             for name, count in self.position().items():
                 keep = min(count, position.get(name, 0))
                 ragged = self._sizes[name] != (self.log_dir / name).stat().st_size
+                if keep < count:
+                    self._set_aside(name, keep, number)
                 if keep < count or ragged or not keep:
                     self._cut(name, keep)
                 if keep:
@@ -130,16 +140,19 @@ class FileStore(Store):
     def _glob(self, pattern: str) -> list[str]:
         return sorted(p.name for p in self.log_dir.glob(pattern) if not p.name.startswith("."))
 
+    def _rewinds(self) -> int:
+        numbers = (path.name.partition("-")[0] for path in self.log_dir.glob("rewound/*.rewound"))
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+    def _set_aside(self, name: str, keep: int, number: int) -> None:
+        disk.make_dir(self.log_dir / "rewound")
+        # Named so that nothing which looks for the live files picks it up.
+        aside = f"rewound/{number:04}-{name.replace('tfevents', 'events')}.rewound"
+        with disk.replacing(self.log_dir / aside) as file:
+            file.writelines(islice(self._frames(name), keep, None))
+
     def _cut(self, name: str, keep: int) -> None:
         path = self.log_dir / name
-        if keep < self.position()[name]:
-            folder = self.log_dir / "rewound"
-            disk.make_dir(folder)
-            # Named so that nothing which looks for the live files picks it up.
-            number = 1 + sum(1 for _ in folder.glob("*.rewound"))
-            aside = folder / f"{number:04}-{name.replace('tfevents', 'events')}.rewound"
-            with disk.replacing(aside) as file:
-                file.writelines(islice(self._frames(name), keep, None))
         if keep:
             with disk.replacing(path) as file:
                 file.writelines(self._kept_frames(name, keep))
@@ -163,7 +176,7 @@ class FileStore(Store):
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        """The bytes in each file's whole frames, when it was last measured."""
+        """The bytes in each file's whole frames."""
         return {}
 
     @cached_property

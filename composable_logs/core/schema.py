@@ -23,7 +23,8 @@ def checked(prefix: str, given: Mapping[str, Any], hints: Mapping[str, Any]) -> 
     result = {}
     for key, value in given.items():
         if key not in hints:
-            raise ConfigError(f"{prefix}{key} is not a setting. {suggest(str(key), hints, prefix)}")
+            keys = hints.keys() - {"training_interval"}  # an alias, and only in Python
+            raise ConfigError(f"{prefix}{key} is not a setting. {suggest(str(key), keys, prefix)}")
         try:
             result[key] = _fit(value, hints[key])
         except TypeError:

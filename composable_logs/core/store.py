@@ -14,6 +14,9 @@ from composable_logs.core.options import PathText
 from composable_logs.core.record import Record, series_name, usual_gate
 from composable_logs.core.series import Series, to_scoped_arrays, to_series
 
+#: The least `exactness` of a store that keeps numbers and wall times as they are.
+EXACT = 3
+
 
 class Store(Backend):
     """A backend that takes part in exact resume.
@@ -60,9 +63,9 @@ class Store(Backend):
             self._log = MarkLog(self.log_dir / f".{self.kind or 'store'}-marks", name)
         return self._log
 
-    def unmarked_counters(self) -> Counters:
-        """Where to carry on in a directory that has records and no marks."""
-        return NO_STATE
+    def unmarked_counters(self) -> Counters | None:
+        """Where to carry on in a directory that has records and no marks, if it can."""
+        return None
 
     def last_steps(self) -> dict[tuple[str, str, str], int]:
         """The last stored step of each gated scope, axis and gate."""
@@ -82,11 +85,12 @@ class Store(Backend):
             history = self.mark_log().read()
             self._gates.clear()
             if not history:
-                counters = self.unmarked_counters()
-                if counters != NO_STATE:
+                if (counters := self.unmarked_counters()) is None:  # start again from zero
+                    self._rewind_to = Saved(Mark("", *NO_STATE, positions={"": {}}))
+                else:
                     for stream, step in self.last_steps().items():
                         self._gate(*stream).move(step)
-                return counters
+                return counters or NO_STATE
             self._rewind_to = saved = history[-1]
             self._mark, self.checkpoint_path = saved.mark, saved.mark.path
             self._last_save = saved.mark.epoch

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.store import Store
+from composable_logs.core.store import EXACT, Store
 from composable_logs.loggers.csv import CsvLogger
 from composable_logs.loggers.file import FileLogger
 from composable_logs.loggers.jsonl import JsonlLogger
@@ -38,9 +39,20 @@ def sources(directory: Path, run: Manifest | None = None, rank: int = 0) -> dict
     if run is None and (directory / FILE_NAME).is_file():
         run = Manifest.read(directory)
     if run is not None:
-        children, stores = run.children, dict(stores_of(run, directory, rank))
-        order = sorted(stores, key=lambda n: (not children[n]["current"], -stores[n].exactness))
-        return {name: stores[name] for name in order}
+        stores = dict(stores_of(run, directory, rank))
+
+        def worth(name: str) -> tuple[Any, ...]:
+            child, store = run.children[name], stores[name]
+            exact, thinned = store.exactness >= EXACT, child.get("thinned", False)
+            return (
+                store.log_dir.is_dir(),
+                child["current"],
+                exact,
+                exact and not thinned,
+                store.exactness,
+            )
+
+        return {name: stores[name] for name in sorted(stores, key=worth, reverse=True)}
     if not directory.is_dir():
         raise LoggingError(f"{directory} is not a directory")
     places = {kind: directory / kind for kind in STORES if (directory / kind).is_dir()}

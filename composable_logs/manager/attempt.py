@@ -17,7 +17,7 @@ from composable_logs.core.store import Store
 from composable_logs.manager import process
 from composable_logs.manager.checkpoints import Checkpoints
 from composable_logs.manager.children import Child
-from composable_logs.manager.fanout import Fanout
+from composable_logs.manager.fanout import Fanout, warn_of_the_unwritten
 from composable_logs.manager.inbox import Inbox
 from composable_logs.manager.notes import Notes
 from composable_logs.manager.resume import FinishedJob
@@ -70,6 +70,8 @@ class Attempt:
                 self._restore(run)
             else:
                 run.attempt["restored"] = None
+                if self.checkpoints.restored:
+                    self.checkpoints.restore(again=True)
             self._notes.update()
             run.save()
             for route in routes:
@@ -80,7 +82,7 @@ class Attempt:
                 self._started.append(route)
 
     def _route_to(self, child: Child, run: Run) -> Route:
-        place = self._notes.places[child.name] = child.place(run.manifest.name)
+        place = self._notes.places[child.name] = child.place(run.manifest.name, run.dir)
         backend, route = child.backend, Route(child, self.fanout.health)
         backend._dir = child_dir(run.dir, place, run.rank)
         backend._drain = self.flush
@@ -97,6 +99,8 @@ class Attempt:
         mark, previous = self.checkpoints.mark, run.previous or {}
         run.attempt["restored"] = mark and {key: getattr(mark, key) for key in _SHARED_WITH_RANKS}
         unchanged = self._settings.resume_epoch is None and not run.attempt["changed_params"]
+        known = {name for name, child in run.manifest.children.items() if child["current"]}
+        unchanged = unchanged and all(route.name in known for route in self.checkpoints.stores)
         if run.in_sweep and unchanged and "ends" in previous:
             self.checkpoints.finished_job = FinishedJob(previous["ends"])
         where = f"epoch {mark.epoch}" if mark else "its start, as it has no checkpoint"
@@ -129,6 +133,10 @@ class Attempt:
                         route.attempt(route.backend.sync)
 
     def save(self, counters: Counters, step: int | None, function: CheckpointFn | None) -> None:
+        if function is not None and not callable(function):
+            raise TypeError(
+                f"save_checkpoint_fn is a function that saves a checkpoint, not {function!r}"
+            )
         with self.call("save_data"):
             if not (old := self.checkpoints.is_old(counters)):
                 self.checkpoints.make_durable()
@@ -215,14 +223,14 @@ class Attempt:
     # Ending
 
     def close(self, status: Status) -> None:
-        fanout = self.fanout
+        fanout, calm = self.fanout, status == "finished"
         with fanout.lock:
             if fanout.closed or fanout.forward:
                 return
             fanout.closed = True
             self._stopped.set()
             try:
-                self._close_children(status)
+                status = self._close_children(status)
             finally:
                 process.unregister(self)
                 if self._inbox:
@@ -230,16 +238,17 @@ class Attempt:
                 if self.run is not None:
                     self._end(self.run, "failed" if fanout.health.unraised else status)
                 fanout.slow_down()
-            if status == "finished":
+            if calm:
                 fanout.raise_deferred()
             elif error := fanout.health.unraised:  # the caller has an exception already
                 warn(str(error))
-        self._warn_of_unwritten_scopes()
+        if self.checkpoints.pending is None:
+            warn_of_the_unwritten(fanout)
 
-    def _close_children(self, status: Status) -> None:
+    def _close_children(self, status: Status) -> Status:
         try:
             self._read_inbox()
-            self.checkpoints.close(status)
+            status = self.checkpoints.close(status)
         except Exception as error:
             self.fanout.health.defer(error)
         self.fanout.flush()
@@ -248,18 +257,10 @@ class Attempt:
             route.attempt(route.backend.sync)
         for route in live:
             route.attempt(route.backend.finish, "failed" if self.fanout.health.unraised else status)
+        return status
 
     def _end(self, run: Run, status: Status) -> None:
         if status == "finished" and run.in_sweep:
             job = self.checkpoints.finished_job
             run.attempt["ends"] = job.ends if job else FinishedJob.ends_of(self.fanout)
         self._notes.end(status)
-
-    def _warn_of_unwritten_scopes(self) -> None:
-        for stream in self.fanout.streams.values() if self.checkpoints.pending is None else ():
-            if stream.shut_out and stream.lanes and all(lane.last is None for lane in stream.lanes):
-                least = min(lane.interval for lane in stream.lanes)
-                warn(
-                    f"nothing was written to the scope {stream.scope!r}: no call reached step "
-                    f"{least - 1}. Lower logging.{stream.setting}, which is {least}"
-                )

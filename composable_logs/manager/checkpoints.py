@@ -1,24 +1,21 @@
 """Saving marks into the children, and restoring from them."""
 
 import math
-import os
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from composable_logs.core.backend import Status
-from composable_logs.core.mark import NO_STATE, Counters, Mark, Saved
-from composable_logs.core.options import INTERVALS
+from composable_logs.core.errors import warn
+from composable_logs.core.mark import NO_STATE, Counters, Mark, Saved, as_path
 from composable_logs.core.record import Record
 from composable_logs.core.store import Store
-from composable_logs.loggers.foreign import ScopedChild
 from composable_logs.loggers.kinds import stores_of
 from composable_logs.manager.choice import Votes, choose
 from composable_logs.manager.fanout import Fanout, is_plain
+from composable_logs.manager.marking import Marker
 from composable_logs.manager.resume import FinishedJob, PendingRewind, gates_from_counters
 from composable_logs.manager.rewind import gates_from_records
 from composable_logs.manager.route import Route
@@ -43,9 +40,10 @@ class Checkpoints:
         self._settings = settings
         self._rewound = rewound
         self._serial: int | None = None
-        self._restored = self._saved = False
-        #: The children whose last mark could not be written.
-        self._unmarked: set[Route] = set()
+        self.restored = self._saved = False
+        #: Whether the caller has looked at the restore state.
+        self.consulted = False
+        self._marker = Marker(fanout, run.dir if run else None)
         fanout.keeper = self
 
     @property
@@ -55,8 +53,12 @@ class Checkpoints:
     # Restoring
 
     def restore(self, *, again: bool = False) -> None:
-        """Choose by `restore_from`. Asking twice changes nothing, unless a save came between."""
-        if self._run is None or (self._restored and not self._saved and not again):
+        """Choose by `restore_from`. If the caller has asked before, go back to the same mark."""
+        if self._run is None:
+            return
+        if self.restored and not self._saved and not again:
+            if self.consulted and self.mark and self.pending is None:
+                self._go_to(self.mark, self._votes())
             return
         votes, run, settings = self._votes(), self._run, self._settings
         if run.rank and not self._saved:
@@ -73,16 +75,15 @@ class Checkpoints:
         self._go_to(chosen, votes)
 
     def resume_at(self, counters: Counters, step: int | None) -> None:
-        votes = self._votes()
+        votes, self.consulted = self._votes(), True
         unmarked = None if counters == NO_STATE else replace(Mark.of_counters(counters), step=step)
         self._go_to(votes.stored_at(counters) or unmarked, votes)
 
     def _go_to(self, chosen: Mark | None, votes: Votes) -> None:
         self._fanout.flush()
-        resumed = self._run is not None and self._run.previous is not None
         history = votes.history_of(chosen) if chosen else []
         self.mark = chosen = history[-1].mark if history else None
-        self._restored, self._saved = True, False
+        self.restored, self._saved = True, False
         if chosen and not chosen.positions:
             for route in self._fanout.routes:
                 if route.name in votes.counters_only:
@@ -90,12 +91,12 @@ class Checkpoints:
                     gates = gates_from_records(store) if store else gates_from_counters(chosen)
                     chosen.gates[route.name] = gates
                     route.load(gates)
-        if resumed or votes.stored():
+        if self._previous or votes.stored():
             self.pending = PendingRewind(self._fanout, history, self.stores, self._dropped())
         self._fanout.slow_down()
 
     def _votes(self) -> Votes:
-        votes, resumed = Votes(), self._run is not None and self._run.previous is not None
+        votes = Votes()
 
         def ask(route: Route) -> None:
             backend, counters = route.backend, NO_STATE
@@ -103,10 +104,13 @@ class Checkpoints:
                 counters = backend.restore_data()
             elif history := backend.mark_log(route.name).read():
                 votes.histories[route.name] = history
-            elif not resumed and not route.lanes_used():
-                counters = backend.unmarked_counters()
+            elif not self._previous and not route.lanes_used():
+                counters = backend.unmarked_counters() or NO_STATE
             if counters != NO_STATE:
-                votes.histories[route.name] = [Saved(Mark.of_counters(counters))]
+                path = as_path(getattr(getattr(backend, "inner", None), "checkpoint_path", None))
+                votes.histories[route.name] = [
+                    Saved(replace(Mark.of_counters(counters), path=path))
+                ]
                 votes.counters_only.add(route.name)
 
         for route in self._fanout.routes:
@@ -142,28 +146,41 @@ class Checkpoints:
         if job and job.repeated:
             job.set_gates(self._fanout)
         else:
+            self._warn_of_surprises()
             self.pending.carry_out()
         self.pending = None
         self._fanout.slow_down()
         self._rewound()
 
+    def _warn_of_surprises(self) -> None:
+        if self.mark is None and self._previous.get("status") == "finished":
+            warn(
+                "the run had finished, and this attempt does not go on from a checkpoint. It "
+                "starts again, and the old records move to rewound/. For a new run, turn resume off"
+            )
+        elif self.mark and not self.consulted:
+            warn(
+                f"the run is resumed at epoch {self.mark.epoch}, and restore_data() was not "
+                "called. A loop that starts from zero will mix its records with the earlier ones"
+            )
+
     # Records that need more than delivering
 
     def careful_until(self, stream: Stream) -> float:
-        if self.pending is not None:
+        if self.pending is not None or stream.repeats:
             return math.inf
-        limits = self.mark.counter(stream.axis) if self.mark else None, stream.repeats[0]
-        return max((limit for limit in limits if limit is not None), default=-math.inf)
+        counter = self.mark.counter(stream.axis) if self.mark else None
+        return -math.inf if counter is None else counter
 
     def admit(self, stream: Stream, record: Record) -> None:
-        repeated_step, repeated_names = stream.repeats
-        if record.step == repeated_step:
-            record = record.with_items({k: v for k, v in record.items() if k not in repeated_names})
-        if not record.names or (
-            self.finished_job and self.finished_job.has(stream.key, record.step)
-        ):
+        if stream.repeats and record.step == stream.last:
+            record = record.with_items({k: v for k, v in record.items() if k not in stream.repeats})
+        job = self.finished_job
+        if not record.names or (job and job.has(stream.key, record.step)):
             return
         self._settle()
+        if record.step != stream.last:
+            stream.repeats = frozenset()
         late = self.mark if self.mark and self.mark.covers(record) else None
         for route, store in self.stores.items() if late else ():
             if route.health.working:
@@ -195,22 +212,7 @@ class Checkpoints:
                 route.attempt(self._count_marks, store)
         self._serial += 1
         mark = Mark(uuid.uuid4().hex[:12], *counters, step, self._serial, time.time(), path)
-        if path is not None and self._run is not None:
-            full, run_dir = Path(os.path.realpath(path)), self._run.dir.resolve()
-            if full.is_relative_to(run_dir):
-                mark.path_in_run = str(full.relative_to(run_dir))
-        writers: dict[Route, Callable[[], None]] = {}
-        routes = [route for route in routes if not _better_refilled(route, stores)]
-        for route in sorted(routes, key=lambda route: route not in stores):
-            backend = route.backend
-            if isinstance(backend, ScopedChild):
-                writers[route] = partial(backend.store_mark, mark)
-            elif isinstance(backend, Store) and route.attempt(_note_position, mark, route, backend):
-                writers[route] = partial(backend.mark_log(route.name).add, mark)
-        mark.voters = [route.name for route in writers if route not in self._unmarked]
-        mark.gates = {route.name: route.state() for route in self._fanout.routes}
-        mark.streams = {k: s.state() for k, s in self._fanout.streams.items() if s.last is not None}
-        self._unmarked = {route for route, write in writers.items() if not route.attempt(write)}
+        self._marker.store(mark, routes, stores)
         self.mark, self._saved = mark, True
         self._fanout.slow_down()
 
@@ -219,39 +221,29 @@ class Checkpoints:
 
     # Ending
 
-    def close(self, status: Status) -> None:
-        """An attempt that logged nothing changes nothing, unless it has the run's end to write."""
+    def close(self, status: Status) -> Status:
+        """An attempt that logged nothing changes nothing, unless it has the run's end to write.
+
+        Returns the run's status, which such an attempt cannot make `finished` by looking at it.
+        """
         if self.pending is not None:
-            previous: dict[str, Any] = (self._run and self._run.previous) or {}
+            before = self._previous.get("status")
             tail = "abandoned"
-            if status == "finished" and previous.get("status") != "finished":
+            is_newest = self.mark is None or self.mark.serial == self._serial
+            if status == "finished" and before != "finished" and is_newest:
                 tail = self.pending.tail()
             if tail != "short":
                 for route in self._fanout.routes:
                     route.discard()
                 for store in self.stores.values():
                     store.may_write = tail == "whole"
-                return
+                return before or status if (status, tail) == ("finished", "abandoned") else status
+            self.consulted = True
             self._settle()
         self._fanout.close_windows()
+        return status
 
-
-def _better_refilled(route: Route, stores: Mapping[Route, Store]) -> bool:
-    """Whether a store with a gap is left out of a mark, so that a resume fills it from a sibling.
-
-    That sets aside what it stored after the gap, so the sibling must have all of that as well.
-    """
-
-    def has_as_much(other: Route) -> bool:
-        as_dense = all(other.options[key] <= route.options[key] for key in INTERVALS)
-        as_exact = stores[other].exactness >= stores[route].exactness
-        return as_dense and as_exact and not (other.filtered or other.reduces)
-
-    if route not in stores or route.health.whole:
-        return False
-    whole = [other for other in stores if other.health.whole]
-    return any(map(has_as_much, whole)) if route.health.working else bool(whole)
-
-
-def _note_position(mark: Mark, route: Route, store: Store) -> None:
-    mark.positions[route.name] = store.position()
+    @property
+    def _previous(self) -> dict[str, Any]:
+        """The attempt before this one; empty on a new run."""
+        return (self._run and self._run.previous) or {}

@@ -1,5 +1,6 @@
 """From the loggers that a manager is given to children with names, settings and places."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,11 +33,12 @@ class Child:
     #: The directory that the logger was given, which is used as it is.
     fixed_dir: Path | None
 
-    def place(self, run_name: str) -> dict[str, Any]:
+    def place(self, run_name: str, run_dir: Path) -> dict[str, Any]:
         """Its entry among the `children` of `run.json`."""
         home = self.fixed_dir or (self.root / run_name if self.root else Path())
         subdir = "" if self.fixed_dir else self.subdir
-        return {"kind": self.backend.kind, "home": str(home), "dir": subdir}
+        place = {"kind": self.backend.kind, "home": str(home), "dir": subdir}
+        return place | ({"near": os.path.relpath(home, run_dir)} if home.is_absolute() else {})
 
 
 class Group(BaseLogger):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from composable_logs.core.errors import ConfigError
+from composable_logs.core.errors import ConfigError, warn
 from composable_logs.core.mark import Counters, Mark, Saved
 
 POLICIES = ("consistent", "latest", "first", "last")
@@ -74,7 +74,9 @@ def choose(
     newest = {name: held[-1] for name, held in marks.items() if name not in votes.dropped}
     if policy not in POLICIES:
         inside = (m for name, m in newest.items() if f"{name}/".startswith(f"{policy}/"))
-        chosen = next(inside, None)
+        if (chosen := next(inside, None)) is None:
+            warn(f"logging.restore_from is {policy!r}, which has no checkpoint. The others decide")
+            chosen = _consistent(votes, marks)
     elif policy == "consistent" or not newest:
         chosen = _consistent(votes, marks)
     elif policy == "latest":
@@ -82,7 +84,7 @@ def choose(
         chosen = max(newest.values(), key=_age if by_age else lambda mark: mark.counters)
     else:
         chosen = list(newest.values())[0 if policy == "first" else -1]
-    if chosen is not None and not chosen.positions:  # a store may know more of the same checkpoint
+    if not chosen.positions:  # a store may know more of the same checkpoint
         return votes.stored_at(chosen.counters) or chosen
     return chosen
 

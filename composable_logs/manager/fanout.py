@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.gate import stream_key
 from composable_logs.core.media import Array
 from composable_logs.core.record import NUMBERS, Record, Value, as_step, series_name
@@ -107,7 +107,7 @@ class Fanout:
             else:
                 self.keeper.admit(stream, record)
         if not self.forward:
-            stream.shut_out = stream.shut_out or not due
+            stream.called, stream.shut_out = True, stream.shut_out or not due
             stream.careful_until = self.keeper.careful_until(stream)
             stream.aim()
 
@@ -117,13 +117,15 @@ class Fanout:
         scoped = stream.setting not in ("interval", None)
 
         def refuse(name: str, why: str) -> None:
-            self.health.left_out(series_name(scope, name), f": {why}")
+            series = series_name(scope, name)
+            self.health.warn_once(f"refused {series}", f"{series!r} is left out: {why}")
 
         def takes(name: str, kind: type) -> bool:
             taken = [route for route in due if route.takes(scope, name, kind)]
             # tianshou's payloads are full of arrays, and a `log()` call has one on purpose.
             on_purpose = stream.setting == "interval" and scope != GRADIENT_SCOPE
-            if kind is Array and on_purpose and not taken:
+            unasked = all(route.options["exclude_arrays"] for route in due)
+            if kind is Array and on_purpose and unasked and not taken:
                 refuse(name, "it is an array. Wrap it in Histogram, or set exclude_arrays=false")
             return bool(taken)
 
@@ -151,3 +153,22 @@ class Fanout:
 
 def is_plain(record: Record) -> bool:
     return _all_numbers(map(type, record.values))
+
+
+def warn_of_the_unwritten(fanout: Fanout) -> None:
+    """At the end: what a wide interval, or a glob that matches nothing, has kept out entirely."""
+    for stream in fanout.streams.values():
+        if stream.shut_out and stream.lanes and all(lane.last is None for lane in stream.lanes):
+            least = min(lane.interval for lane in stream.lanes)
+            warn(
+                f"nothing was written to the scope {stream.scope!r}: no call reached step "
+                f"{least - 1}. Lower logging.{stream.setting}, which is {least}"
+            )
+    if any(stream.called for stream in fanout.streams.values()):
+        for route in fanout.routes:
+            shut_out = any(s.shut_out and s.key in route.lanes for s in fanout.streams.values())
+            if route.filter.includes and not route.lanes_used() and not shut_out:
+                warn(
+                    f"nothing was written to {route.name!r}. Its include globs, "
+                    f"{', '.join(route.filter.includes[-1])}, are matched against scope/name"
+                )

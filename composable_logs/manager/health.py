@@ -78,6 +78,9 @@ class ChildHealth:
     def resting(self) -> bool:
         return not self.working and time.monotonic() < self._rests_until
 
+    def warn_once(self, message: str) -> None:
+        self._health.warn_once(message, message)
+
     def left_out(self, series: str, why: str) -> None:
         self._health.left_out(series, f" of each backend that, like {self.name}, {why}")
 

@@ -63,13 +63,15 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
 class ReducingLane(Lane):
     """Folds every call into a window, and writes the window when the gate opens."""
 
-    __slots__ = ("_reducers", "_rules", "_seen", "_seen_at", "_window")
+    __slots__ = ("_done", "_reducers", "_rules", "_seen", "_seen_at", "_window")
     reduces = True
     #: The step and time of the last call.
     _seen: int | None
     _seen_at: float
     #: For each metric: its reducer, the value so far, and the count.
     _window: dict[str, list[Any]]
+    #: The metrics that were reduced into the last written step.
+    _done: set[str]
 
     def __init__(self, route: "Route", scope: str, axis: str, setting: str) -> None:
         super().__init__(route, scope, axis, setting)
@@ -93,12 +95,18 @@ class ReducingLane(Lane):
             elif (reducer := self._reducer(name)) != "last":
                 window[name] = [reducer, value, 1]
         self._seen, self._seen_at = step, chosen.wall_time
-        if self.opens(step):
+        if self.ordered and step == self.last and not self.opens(step):
+            # Other metrics of the step just written belong to it, not to the next window.
+            if due := [name for name in chosen.names if name in window and name not in self._done]:
+                self._done.update(due)
+                self.route.put(chosen.with_items(self._results(due)), True)
+        elif self.opens(step):
             values = dict(chosen.items())
             # `log()` may be called again at this step, so the metrics that this call lacks wait
             # until the step moves on. Otherwise they would be written twice at one step.
             due = list(window) if self.ordered else [name for name in values if name in window]
             values.update(self._results(due))
+            self._done = set(due)
             self.move(step)
             self.route.put(chosen.with_items(values), plain)
 
@@ -110,11 +118,13 @@ class ReducingLane(Lane):
 
     def state(self) -> dict[str, Any]:
         window = {name: list(cell) for name, cell in self._window.items()}
-        return {"last": self.last, "seen": self._seen, "seen_at": self._seen_at, "window": window}
+        seen = {"seen": self._seen, "seen_at": self._seen_at, "done": sorted(self._done)}
+        return {"last": self.last, **seen, "window": window}
 
     def load(self, state: Mapping[str, Any]) -> None:
         super().load(state)
         self._seen, self._seen_at = state.get("seen"), state.get("seen_at", 0.0)
+        self._done = set(state.get("done", ()))
         self._window = {name: list(cell) for name, cell in state.get("window", {}).items()}
 
     def _results(self, names: list[str]) -> dict[str, Value]:

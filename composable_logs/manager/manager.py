@@ -141,7 +141,7 @@ class LoggerManager(RunOwner):
 
         What was logged after that checkpoint is set aside when this attempt first logs or saves.
         """
-        attempt = self._ready()
+        attempt = self._open()
         with attempt.call("restore_data"):
             attempt.checkpoints.restore()
         return self._counters()
@@ -178,7 +178,7 @@ class LoggerManager(RunOwner):
     @property
     def checkpoint_path(self) -> str | None:
         """The path of the checkpoint that was last restored or saved."""
-        mark = self._mark()
+        mark = self._mark(consulted=True)
         if mark is None or mark.path is None or mark.path_in_run is None:
             return mark.path if mark else None
         here = self.run_dir / mark.path_in_run  # the run may have been moved since
@@ -259,7 +259,7 @@ class LoggerManager(RunOwner):
         return self._logs[scope]
 
     def _counters(self) -> Counters:
-        mark = self._mark()
+        mark = self._mark(consulted=True)
         return mark.counters if mark else NO_STATE
 
     def _save_is_due(self, epoch: int) -> bool:

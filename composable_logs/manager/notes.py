@@ -7,7 +7,10 @@ from typing import Any
 
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import warn
+from composable_logs.core.options import INTERVALS
+from composable_logs.core.store import EXACT, Store
 from composable_logs.manager.fanout import Fanout
+from composable_logs.manager.route import Route
 from composable_logs.run.run import Run
 
 
@@ -43,7 +46,9 @@ class Notes:
         run.progress = {f"{stream.scope}/{stream.axis}": int(stream.top) for stream in by_top}
         # Readers go by the current children: any other has stopped short.
         run.children = {name: {**child, "current": False} for name, child in run.children.items()}
-        run.children |= {name: {**place, "current": True} for name, place in self.places.items()}
+        for route in self._fanout.routes:
+            flags = {"current": True, "thinned": _is_thinned(route, self._fanout.routes)}
+            run.children[route.name] = self.places[route.name] | flags
         self._run.attempt["children"] = list(self.places)
 
     def end(self, status: Status) -> None:
@@ -52,3 +57,10 @@ class Notes:
             self._run.end(status)
         except OSError as error:
             warn(f"the status of {self._run.dir} could not be written: {error}")
+
+
+def _is_thinned(route: Route, routes: list[Route]) -> bool:
+    """Whether a child is given less than another store that keeps numbers exactly."""
+    exact = (r for r in routes if isinstance(r.backend, Store) and r.backend.exactness >= EXACT)
+    sparser = any(route.options[key] > other.options[key] for other in exact for key in INTERVALS)
+    return route.filtered or route.reduces or sparser

@@ -93,11 +93,12 @@ class RunOwner(Group):
                 logger._outer = self, name
                 logger._adopt()
 
-    def _mark(self) -> Mark | None:
+    def _mark(self, *, consulted: bool = False) -> Mark | None:
         """The checkpoint that was last restored or saved."""
         if self._outer:
-            return self._outer[0]._mark()
+            return self._outer[0]._mark(consulted=consulted)
         attempt = self._open()
+        attempt.checkpoints.consulted |= consulted
         follows = attempt.run is None and attempt.checkpoints.mark is None and self._settings.resume
         if follows and self._followed and (restored := self._followed.attempt["restored"]):
             attempt.checkpoints.mark = Mark(**restored)

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import warn
+from composable_logs.manager.exits import ExitWatch
 
 
 class OpenRun(Protocol):
@@ -29,11 +30,13 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, s
 _open: list[OpenRun] = []
 _previous_handler: Any = signal.SIG_DFL
 _stopping = False
+_exits = ExitWatch()
 
 
 def register(run: OpenRun) -> None:
     global _previous_handler
     if not _open:
+        _exits.watch()
         atexit.unregister(_at_exit)
         atexit.register(_at_exit)  # the last to register runs first, while libraries still work
         if "multiprocessing.util" in sys.modules:  # its workers leave without running atexit
@@ -49,6 +52,8 @@ def register(run: OpenRun) -> None:
 def unregister(run: OpenRun) -> None:
     if run in _open:
         _open.remove(run)
+    if not _open:
+        _exits.unwatch()
     if not _open and _in_main_thread() and signal.getsignal(signal.SIGTERM) is _on_sigterm:
         signal.signal(signal.SIGTERM, _previous_handler)
 
@@ -94,7 +99,11 @@ def _in_main_thread() -> bool:
 def _at_exit() -> None:
     # At a prompt, the last traceback is one that the user has long since got past.
     unhandled = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    status = "interrupted" if _stopping else status_after(sys.exception() or unhandled)
+    status = (
+        "interrupted"
+        if _stopping
+        else status_after(sys.exception() or unhandled or _exits.ending())
+    )
     close_all(open_runs(), status)
 
 

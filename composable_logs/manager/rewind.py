@@ -5,38 +5,16 @@ attempt can choose one whose records are already set aside.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from composable_logs.core.errors import warn
 from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import Mark, Position, Saved
-from composable_logs.core.record import Record, usual_gate
 from composable_logs.core.store import Store
-from composable_logs.manager.fanout import is_plain
+from composable_logs.manager.donors import Donor, fill
 from composable_logs.manager.route import Route
-
-
-@dataclass
-class Donor:
-    """A store that is whole up to the mark. One that was dropped has no route."""
-
-    name: str
-    store: Store
-    route: Route | None
-
-    def interval(self, scope: str, axis: str) -> float:
-        setting = usual_gate(scope, axis)
-        return self.route.options[setting] if self.route and setting else 0
-
-    def rank(self, scope: str, axis: str) -> tuple[Any, ...]:
-        """The donor with the lowest rank has the most of a stream, and the most exactly."""
-        route = self.route
-        shut = route is not None and not route.filter.may_pass(scope)
-        altered = route is not None and (route.filtered or route.reduces)
-        return shut, altered, route is None, self.interval(scope, axis), -self.store.exactness
 
 
 class Rewind:
@@ -109,26 +87,27 @@ class Rewind:
         """For a store that was added, or away: back to its own last mark, then copy the rest."""
         self._stores[route].truncate(base.positions[route.name] if base else {})
         route.load(base.gates.get(route.name, {}) if base else {})
-        for donor, record in self._donated(donors, base):
-            _copy(record, donor, route)
+        fill(route, donors, base, self._history[-1].mark)
 
     def _patch(
         self, route: Route, position: Position, donors: list[Donor], gates: Mapping[str, Any]
     ) -> None:
-        """For a store that has lost its end: keep what it has, and copy the steps after that."""
+        """For a store that lacks its end: keep what it has, and copy the steps after that."""
         store = self._stores[route]
         warn(
-            f"the files of {route.name!r} hold less than at the checkpoint. What is missing is "
-            + ("copied from the other backends" if donors else "lost")
+            f"the files of {route.name!r} lack records from before the checkpoint. The steps after "
+            + ("their last are copied from the other backends" if donors else "their last are lost")
         )
         store.truncate(position)
         last = {(r.scope, r.axis, name): r.step for r in store.read() for name in r.names}
         route.load(gates_from_records(store))
-        for donor, record in self._donated(donors, None):
-            scope, axis, step = record[:3]
-            new = {k: v for k, v in record.items() if step > last.get((scope, axis, k), -math.inf)}
-            if new:
-                _copy(record.with_items(new), donor, route)
+        fill(
+            route,
+            donors,
+            None,
+            self._history[-1].mark,
+            lambda r, name: r.step > last.get((r.scope, r.axis, name), -math.inf),
+        )
         route.load(gates)
 
     def _sift(self, route: Route, base: Mark | None, _: list[Donor]) -> None:
@@ -141,19 +120,6 @@ class Rewind:
         if 0 < len(kept) < len(tail):
             store.append(kept)
         route.load(gates_from_records(store))
-
-    def _donated(self, donors: list[Donor], base: Mark | None) -> Iterator[tuple[Donor, Record]]:
-        """The records from `base` to the mark, each stream from the donor that has it best."""
-
-        @cache
-        def best(scope: str, axis: str) -> Donor:
-            return min(donors, key=lambda donor: donor.rank(scope, axis))
-
-        for donor in donors:
-            since = base.positions[donor.name] if base else None
-            for record in donor.store.read(since, self._history[-1].mark.positions[donor.name]):
-                if best(record.scope, record.axis) is donor:
-                    yield donor, record
 
     def _write_marks(self) -> None:
         for route, store in self._stores.items():
@@ -171,10 +137,3 @@ def gates_from_records(store: Store) -> dict[str, Any]:
 def _holds(held: Position, mark: Mark, name: str) -> bool:
     position = mark.positions.get(name)
     return position is not None and all(held.get(key, 0) >= n for key, n in position.items())
-
-
-def _copy(record: Record, donor: Donor, route: Route) -> None:
-    if lane := route.lane(record.scope, record.axis, usual_gate(record.scope, record.axis)):
-        if not lane.reduces and lane.interval <= max(donor.interval(*record[:2]), 1):
-            lane.high = -math.inf  # it has been through a gate as wide, or was written with none
-        lane.offer(record, is_plain(record))

@@ -12,6 +12,7 @@ from composable_logs.manager.lane import Lane
 class Stream:
     __slots__ = (
         "axis",
+        "called",
         "careful_until",
         "high",
         "key",
@@ -41,10 +42,10 @@ class Stream:
         self.last: int | None = None
         self.names: tuple[str, ...] = ()
         self.more_names: set[str] = set()
-        #: After a restore: that step, and the names that must not be logged there again.
-        self.repeats: tuple[int | None, frozenset[str]] = None, frozenset()
-        #: Whether a call has found every gate shut.
-        self.shut_out = False
+        #: From a restore until the step moves on: the names that must not be logged again.
+        self.repeats: frozenset[str] = frozenset()
+        #: Whether there was a call, and whether one found every gate shut.
+        self.called = self.shut_out = False
 
     def add(self, lane: Lane | None) -> None:
         if lane is not None:
@@ -86,4 +87,4 @@ class Stream:
         self.names, self.more_names = tuple(state.get("names", ())), set()
 
     def expect_repeats(self) -> None:
-        self.repeats = self.last, frozenset({*self.names, *self.more_names})
+        self.repeats = frozenset({*self.names, *self.more_names})

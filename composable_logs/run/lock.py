@@ -12,6 +12,7 @@ _held: set["RunLock"] = set()
 
 class RunLock:
     def __init__(self, directory: Path) -> None:
+        self._directory = directory
         self._file = (directory / ".lock").open("ab")
         deadline = time.monotonic() + 2  # a reader holds it for a moment, a dying writer longer
         while True:
@@ -22,9 +23,11 @@ class RunLock:
                     time.sleep(0.02)
                     continue
                 self._file.close()
+                here = any(lock._directory == directory for lock in _held)
                 raise LoggingError(
-                    f"{directory} is in use: a live process is still running it. Stop that "
-                    "process, or close its logger, before you resume the run"
+                    f"{directory} is in use: a live process is still running it. "
+                    + ("It is this one: close" if here else "Stop that process, or close")
+                    + " its logger before you resume the run"
                 ) from None
             except OSError as error:
                 warn(f"{directory} cannot be locked ({error}), so a second writer goes unnoticed")

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from composable_logs.core import disk
+from composable_logs.core.errors import ConfigError
 from composable_logs.run.secrets import MASK
 from composable_logs.run.settings import RunSettings
 
@@ -48,7 +49,10 @@ def claim(name: str, roots: Iterable[Path]) -> str:
     """
     roots = list(dict.fromkeys(root.resolve() for root in roots))
     for root in roots:
-        disk.make_dir(root)
+        try:
+            disk.make_dir(root)
+        except OSError as error:
+            raise ConfigError(f"the root_dir {root} cannot be made a directory: {error}") from error
     for number in count(1):
         candidate = name if number == 1 else f"{name}_{number}"
         made: list[Path] = []

@@ -106,7 +106,11 @@ def rank_dir(directory: Path, rank: int) -> Path:
 
 def child_dir(run_dir: Path, place: Mapping[str, Any], rank: int = 0) -> Path:
     """Where a child writes, given its entry in `run.json`."""
-    return rank_dir(run_dir / str(place["home"]), rank) / str(place["dir"])
+    # The way from the run still holds if the two were moved together.
+    near = Path(os.path.normpath(run_dir / place.get("near", place["home"])))
+    return rank_dir(near if near.is_dir() else run_dir / str(place["home"]), rank) / str(
+        place["dir"]
+    )
 
 
 def ranks_in(directory: Path) -> list[int]:

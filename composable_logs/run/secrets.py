@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from typing import Any
 
 MASK = "***"
@@ -17,9 +18,9 @@ _VOCABULARY = re.compile(
     r"(^|_)(pad|eos|bos|unk|sep|cls|mask|start|stop|end|special|next|per|max|min|first|last"
     r"|image|video|audio)_token$"
 )
-_URL_LOGIN = re.compile(r"(?<=://)([^\s/:@]*):(?!\d+/)(?:[^\s/]*|[^\s@]*[^\s@/])@")
+_URL_LOGIN = re.compile(r"(?<=:/)(/?[^\s/:]*):(?!\d+/)(?:[^\s/]*|[^\s@]*[^\s@/])@")
 _URL_TOKEN = re.compile(r"(?<=://)[\w-]{20,}@")
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?=([^\s&;#]+))")
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?=('[^']*'|\"[^\"]*\"|[^\s&;#]+))")
 
 
 class Secrets:
@@ -52,6 +53,7 @@ class Secrets:
         """A command line override, which may hold a whole mapping as `key={a:1,b:2}`."""
         key, equals, value = override.partition("=")
         inner = re.findall(r"[{,]\s*([\w.-]+)\s*:", value)
-        if equals and any(map(self.is_secret, [key.lstrip("+~"), *inner])):
+        above = accumulate(key.lstrip("+~").split("."), lambda path, name: f"{path}.{name}")
+        if equals and any(map(self.is_secret, [*above, *inner])):
             return f"{key}={MASK}"
         return self.mask_text(override)

@@ -76,11 +76,13 @@ def test_secrets_reach_no_file_and_no_name():
     db: x
     pin: x
     extra: {password: x}
+    api_keys: {one: x}
     num_tokens: 5
     logging: {secret_keys: [pin], train_interval: 1}
     """
     overrides = [
         "api_key=s3cr3t",
+        "api_keys.one=s3cr3t",
         "db='pg://me:s3cr3t@h/d'",
         "pin=s3cr3t",
         "extra={password:s3cr3t}",

@@ -65,6 +65,8 @@ def test_presets_from_an_installed_package(tmp_path):
 USELESS = {
     "logging: {train_interval: 5}": "first line of its file must be '# @package _global_'",
     "\ufeff# @package _global_\nlogging: {train_interval: 5}": "byte order mark",
+    "defaults: [override /logger: [csv]]": "first line of its file must be",
+    "\ufeff# @package _global_\ndefaults: [override /logger: [csv]]": "byte order mark",
     "# @package _global_\n": "it sets no key",
     "# @package _global_\nloging: {train_interval: 5}": "Did you mean 'logging'?",
     "# @package _global_\ntrain_interval: 5": "train_interval belongs under 'logging:'",

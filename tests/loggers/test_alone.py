@@ -97,3 +97,12 @@ def test_lazy_logger(tmp_path):
     log.log_test_data({"x": 1}, 1)
     log.save_data(1, 1, 1)
     assert (log.restore_data(), list(tmp_path.iterdir())) == ((0, 0, 0), [])
+
+
+@pytest.mark.parametrize("store", [cl.CsvLogger, cl.JsonlLogger])
+def test_with_no_checkpoint_a_restore_starts_again(store):
+    for value in (1, 2):
+        with store("out") as log:
+            assert log.restore_data() == (0, 0, 0)
+            log.log({"x": value}, 0)
+    assert support.points("out") == {"x": [(0, 2)]}

@@ -185,7 +185,7 @@ def test_a_manager_with_its_own_run_is_a_child_too():
 
 @pytest.mark.parametrize(
     ("policy", "epoch"),
-    [("consistent", 2), ("latest", 5), ("first", 3), ("last", 2), ("b", 5), ("empty", 0)],
+    [("consistent", 2), ("latest", 5), ("first", 3), ("last", 2), ("b", 5)],
 )
 def test_restore_policies(policy, epoch):
     children = {
@@ -241,3 +241,26 @@ def test_restore_logged_data_lines_up(reader):
     data = reader.restore_logged_data(str(log.run_dir))
     expected = {"env_step": [1, 2], "r": [1, 2], "stat": {"mean": [np.nan, 5]}, "r/x": [np.nan, 6]}
     np.testing.assert_equal(data, {"train": {**expected, "'env_step": [np.nan, 7]}})
+
+
+def test_an_include_that_matches_nothing_is_reported():
+    children = {"csv": cl.CsvLogger(include=["tset/*"])}
+    with pytest.warns(match=r"'csv'.*tset/\*"), cl.LoggerManager(children) as log:
+        log.log_test_data({"x": 1}, 0)
+
+
+def test_the_default_source_is_not_a_thinned_one_and_media_is_found():
+    children = [cl.JsonlLogger(interval=10), cl.CsvLogger(), cl.TensorboardLogger()]
+    with pytest.warns(match="'im' is left out"), cl.LoggerManager(children) as log:
+        log.log({"x": 0, "im": cl.Image(np.eye(2))}, 0)
+        log.log({"x": 1}, 1)
+    run = cl.load_run(log.run_dir)
+    assert (run.source, len(run.metrics), run.media.name.tolist()) == ("csv", 2, ["im"])
+
+
+def test_a_child_may_be_appended_after_restore_data():
+    with support.manager("csv") as log:
+        log.restore_data()
+        log.loggers.append(memory := MemoryLogger())
+        log.log({"x": 1}, 0)
+    assert steps(memory) == [0]

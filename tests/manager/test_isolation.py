@@ -121,3 +121,23 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(room):
     for source in kinds:
         found = support.points(support.only_run(), source)
         assert found == {"train/x": [(step, step) for step in range(1, 5001)]}, source
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.parametrize("broken", [{2}, {2, 3, 4}])
+def test_a_resume_never_trades_what_a_store_has_for_a_siblings_poorer_copy(broken, monkeypatch):
+    def append(path, data, real=disk.append):
+        if "tfevents" in path.name and step in broken:
+            raise OSError(errno.EIO, "gone")
+        real(path, data)
+
+    monkeypatch.setattr(disk, "append", append)
+    for steps in (range(1, 5), [5]):
+        with support.manager("csv", "tensorboard", resume=True) as log:
+            log.restore_data()
+            for step in steps:
+                log.log({"x": step, "h": cl.Histogram([step])}, step)
+                log.save_data(step, 0, 0)
+    run = cl.load_run(log.run_dir, "tensorboard")
+    assert run.media.step.tolist() == sorted({1, 2, 3, 4, 5} - broken)
+    assert run.metrics.step.tolist() == ([1, 2, 3, 4, 5] if 4 in broken else [1, 3, 4, 5])

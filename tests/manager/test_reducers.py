@@ -73,3 +73,12 @@ def test_a_kill_between_the_last_checkpoint_and_close_loses_no_window():
     for _ in range(2):
         support.manager("csv", train_interval=10, reduce="sum", resume=True).close()
         assert support.points(log.run_dir) == {"train/x": [(9, 10), (13, 4)]}
+
+
+def test_a_second_scoped_call_at_a_step_stays_at_that_step():
+    with support.manager("csv", reduce="mean") as log:
+        for step in (0, 10, 20):
+            log.log_test_data({"a": step}, step)
+            log.log_test_data({"b": step}, step)
+    each = [(0, 0), (10, 10), (20, 20)]
+    assert support.points(log.run_dir) == {"test/a": each, "test/b": each}

@@ -86,7 +86,7 @@ def test_restoring_twice_and_logging_nothing_changes_no_byte():
 
 def test_a_resumed_run_is_rewound_even_if_restore_data_is_never_called():
     run = killed("csv")
-    with manager("csv", resume=True) as log:
+    with pytest.warns(match="restore_data.. was not called"), manager("csv", resume=True) as log:
         train(log, 11, 20, -1)
     assert points(run) == {"train/r": curve(10)}
 
@@ -212,7 +212,7 @@ def test_a_cut_file_with_no_sibling_keeps_the_checkpoint_and_says_what_is_lost()
     run = killed("csv")
     path = run / "csv/train.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:4]))
-    with pytest.warns(cl.LoggingWarning, match="'csv' hold less than at the checkpoint"):
+    with pytest.warns(cl.LoggingWarning, match="'csv' lack records.*are lost"):
         finish("csv")
     assert points(run) == {"train/r": curve(10)[:3] + curve(10)[10:]}
 
@@ -307,3 +307,76 @@ def test_a_checkpoint_function_that_raises_leaves_no_mark():
     with pytest.raises(ZeroDivisionError), log:
         log.save_data(2, 9, 0, lambda *_: 1 / 0)
     assert manager("csv", resume=True).restore_data() == (1, 5, 0)
+
+
+def test_a_retry_loop_goes_back_to_one_checkpoint_again_and_again():
+    with manager("csv") as log:
+        train(log, 1, 12)
+        for last in (13, 14, 20):
+            train(log, log.restore_data()[1] + 1, last, -1)
+    assert points(log.run_dir) == {"train/r": curve(10)}
+
+
+def test_looking_at_a_killed_run_leaves_it_interrupted_and_keeps_its_marks():
+    options = {"train_interval": 100, "reduce": "sum"}
+    run = killed("csv", "jsonl", at=20, **options)
+    with manager("csv", "jsonl", resume=True, resume_epoch=2, **options) as log:
+        assert log.restore_data() == (2, 10, 0)
+    assert cl.load_run(run).status == "interrupted"
+    assert manager("csv", "jsonl", resume=True, **options).restore_data() == (4, 20, 0)
+
+
+def test_a_named_child_with_no_marks_leaves_the_choice_to_the_others():
+    run = killed("csv")
+    with pytest.warns(match="'jsonl', which has no checkpoint"):
+        finish("csv", "jsonl", restore_from="jsonl")
+    assert points(run, "jsonl") == {"train/r": curve(10)}
+
+
+def test_the_checkpoints_step_may_come_round_again():
+    for epoch in (1, 2):
+        with manager("csv", resume=True) as log:
+            log.restore_data()
+            for batch in range(3):
+                log.log({"a": epoch}, batch)
+                log.log({"b": epoch}, batch)
+            log.save_data(epoch, 0, 0)
+    each = [(batch, epoch) for epoch in (1, 2) for batch in range(3)]
+    assert points(log.run_dir) == {"a": each, "b": each}
+
+
+def test_each_metric_is_filled_from_a_sibling_that_has_it():
+    def build(**more):
+        children = {"csv": cl.CsvLogger(exclude="b"), "tb": cl.TensorboardLogger(exclude="a")}
+        return cl.LoggerManager(children | more, resume=True)
+
+    with pytest.warns(match="'h' is left out"), build() as log:
+        for step in range(3):
+            log.log({"a": step, "b": step, "h": cl.Histogram([step])}, step)
+        log.save_data(1, 0, 0)
+    with build(jsonl=cl.JsonlLogger(interval=2)) as log:
+        log.restore_data()
+        log.log({"a": 4, "b": 4}, 4)
+    evens = [(0, 0), (2, 2), (4, 4)]
+    assert points(log.run_dir, "jsonl") == {"a": evens, "b": evens}
+    assert cl.load_run(log.run_dir, "jsonl").media.step.tolist() == [0, 2]
+
+
+def test_a_project_that_moves_takes_a_childs_own_root_along(tmp_path):
+    child = cl.JsonlLogger(root_dir="old/j")
+    with cl.LoggerManager([child, cl.CsvLogger()], root_dir="old/logs", train_interval=1) as log:
+        train(log, 1, 20)
+    (tmp_path / "old").rename("new")
+    run = support.only_run("new")
+    assert points(run, "jsonl") == {"train/r": curve(20)}
+    shutil.rmtree("new/j")
+    assert cl.load_run(run).source == "csv"
+    with pytest.raises(cl.LoggingError, match="is gone"):
+        cl.load_run(run, "jsonl")
+
+
+def test_a_finished_run_that_starts_again_says_so():
+    with manager("csv", resume=True) as log:
+        log.log({"x": 1}, 0)
+    with pytest.warns(match="had finished.*rewound/"), manager("csv", resume=True) as log:
+        log.log({"x": 2}, 0)

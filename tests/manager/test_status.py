@@ -32,6 +32,10 @@ HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {})"
         ("", "try: 1 / 0\nfinally: log.close()", "failed", 1),
         ("", "with log: sys.exit(0)", "finished", 0),
         ("", "with log: sys.exit(3)", "failed", 3),
+        ("", "sys.exit(3)", "failed", 3),
+        ("", "def main(): sys.exit('no')\ntry: main()\nfinally: print()", "failed", 1),
+        ("", "try: sys.exit(3)\nexcept SystemExit: pass", "finished", 0),
+        ("", HANDLER.format("sys.exit(0)") + f"\n{TERM}", "interrupted", 0),
         ("", "signal.raise_signal(signal.SIGINT)", "interrupted", -signal.SIGINT),
         ("", "with log: signal.raise_signal(signal.SIGINT)", "interrupted", -signal.SIGINT),
         ("", TERM, "interrupted", -signal.SIGTERM),
@@ -113,3 +117,21 @@ def test_our_signal_handler_is_gone_after_close():
     with support.manager("csv"):
         assert signal.getsignal(signal.SIGTERM) is not before
     assert signal.getsignal(signal.SIGTERM) is before
+
+
+def test_a_signal_handler_that_saves_in_the_thick_of_logging_doubles_nothing():
+    loop = """
+def save(*_):
+    log.save_data(1, 0, 0)
+    signal.setitimer(signal.ITIMER_REAL, 0.0013)
+
+signal.signal(signal.SIGALRM, save)
+save()
+with log:
+    for step in range(5, 60_000):
+        log.log({"x": step}, step)
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+"""
+    support.python("-c", START.format(before="") + loop)
+    for source in ("csv", "tensorboard"):
+        assert cl.load_run(support.only_run(), source).metrics.step.tolist() == [*range(60_000)]

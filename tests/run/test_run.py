@@ -88,6 +88,9 @@ def test_params_that_contain_themselves_are_refused():
         ("credentials", {"user": "u"}, "***"),
         ("my_dsn", "dummy", "***"),
         ("url", "postgres://me:p@ss@host/db", "postgres://me:***@host/db"),
+        ("url", "smtp://me@x.org:dummy@host", "smtp://me@x.org:***@host"),
+        ("url", Path("s3://me:dummy@host"), "s3:/me:***@host"),
+        ("db", "host=h password='a b' port=1", "host=h password=*** port=1"),
         ("url", "redis://:a/b@host", "redis://:***@host"),
         (
             "url",
