@@ -1,6 +1,7 @@
 """The rows of a CSV file, whether we wrote it, a kill cut it or a spreadsheet saved it again."""
 
 import codecs
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -63,7 +64,11 @@ def read_numbers(
             steps.append(np.array(flat[step_column:-1:width]))
             if steps[-1].dtype != np.int64:
                 return None
-            blocks.append(np.array(flat, np.float64)[:-1].reshape(rows, width).T)
+            try:  # twice as fast as numpy's own conversion
+                numbers = np.frombuffer(struct.pack(f"{len(flat)}d", *flat))
+            except struct.error:  # a gap
+                numbers = np.array(flat, np.float64)
+            blocks.append(numbers[:-1].reshape(rows, width).T)
     return np.concatenate(steps), np.concatenate(blocks, axis=1)
 
 
