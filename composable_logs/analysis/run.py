@@ -102,7 +102,9 @@ def long_frame(series: Sequence[Series], dtype: type = np.float64) -> pd.DataFra
     sizes = [len(one.steps) for one in series]
 
     def repeated(field: str) -> Any:
-        return np.array([getattr(one, field) for one in series], object).repeat(sizes)
+        # With the dtype given, pandas does not look at every row to infer one.
+        column = np.array([getattr(one, field) for one in series], object).repeat(sizes)
+        return pd.Series(column, dtype=object, copy=False)
 
     def joined(field: str, kind: type) -> Any:
         return np.concatenate([np.empty(0, kind), *(getattr(one, field) for one in series)])
