@@ -20,7 +20,7 @@ _VOCABULARY = re.compile(
 )
 _URL_LOGIN = re.compile(r"(?<=:/)(/?[^\s/:]*):(?!\d+/)(?:[^\s/]*|[^\s@]*[^\s@/])@")
 _URL_TOKEN = re.compile(r"(?<=://)[\w-]{20,}@")
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?=('[^']*'|\"[^\"]*\"|[^\s&;#]+))")
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+) ?= ?(?=('[^']*'|\"[^\"]*\"|[^\s&;#]+))")
 
 
 class Secrets:

@@ -91,6 +91,7 @@ def test_params_that_contain_themselves_are_refused():
         ("url", "smtp://me@x.org:dummy@host", "smtp://me@x.org:***@host"),
         ("url", Path("s3://me:dummy@host"), "s3:/me:***@host"),
         ("db", "host=h password='a b' port=1", "host=h password=*** port=1"),
+        ("db", "Server=h;Password = dummy;Port=1", "Server=h;Password = ***;Port=1"),
         ("url", "redis://:a/b@host", "redis://:***@host"),
         (
             "url",
