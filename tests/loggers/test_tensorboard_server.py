@@ -1,7 +1,9 @@
 """A real TensorBoard server on loopback, with each of its two loaders, on a resumed run."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -28,12 +30,14 @@ def test_the_server_shows_everything_once(load_fast):
     def get(path, body=None):
         data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
         request = urllib.request.Request(f"{url}data/plugin/{path}", data, headers)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            request, timeout=60
+        ) as answer:
             return json.load(answer)
 
     command = [sys.executable, "-m", "tensorboard.main", "--logdir=logs", "--host=127.0.0.1"]
     command += ["--port=0", f"--load_fast={load_fast}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as server:
         try:
             url = next(m[0] for x in server.stderr if (m := re.search(r"http://127\S+/", x)))
             series, deadline = "run=run/tensorboard&tag=train/", time.monotonic() + 120
@@ -49,4 +53,4 @@ def test_the_server_shows_everything_once(load_fast):
             (group,) = get("hparams/session_groups", query)["sessionGroups"]
             assert (group["hparams"], group["metricValues"][0]["value"]) == ({"lr": 0.5}, -6)
         finally:
-            server.terminate()
+            os.killpg(server.pid, signal.SIGKILL)  # with its data server; SIGTERM can go unheeded
