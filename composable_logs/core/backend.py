@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, Unpack
 
 from composable_logs.core.base import BaseLogger
 from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.gate import is_scoped
 from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters, as_path
 from composable_logs.core.media import Array, Histogram
 from composable_logs.core.options import PathText, RouteOptions
@@ -164,8 +165,7 @@ class Backend(BaseLogger):
                 self._leave_out(name, f"{type(self).__name__} cannot hold a {kind.__name__}")
             return bool(taken)
 
-        scoped = setting not in ("interval", None)
-        values = convert(flatten(data), takes, self._leave_out, scoped=scoped)
+        values = convert(flatten(data), takes, self._leave_out, scoped=is_scoped(setting))
         if values:
             moment = (as_text(scope), axis, step, time.time())
             with self._lock:

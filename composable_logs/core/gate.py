@@ -8,6 +8,16 @@ def stream_key(scope: str, axis: str, gate: str | None) -> str:
     return f"{scope}/{axis}/{gate or ''}"
 
 
+def split_stream_key(key: str) -> tuple[str, str, str | None]:
+    scope, axis, gate = key.rsplit("/", 2)
+    return scope, axis, gate or None
+
+
+def is_scoped(gate: str | None) -> bool:
+    """Whether a gate is that of one of tianshou's calls, and not of `log()` or `write()`."""
+    return gate not in ("interval", None)
+
+
 class Gate:
     """Shut for the steps strictly between `low` and `high`.
 
@@ -19,7 +29,7 @@ class Gate:
     __slots__ = ("high", "interval", "last", "low", "ordered")
 
     def __init__(self, setting: str | None, interval: int) -> None:
-        self.ordered = setting not in ("interval", None)
+        self.ordered = is_scoped(setting)
         self.interval = interval
         self.last: int | None = None
         self.low: float = -math.inf

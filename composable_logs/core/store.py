@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from composable_logs.core import disk
 from composable_logs.core.backend import Backend
-from composable_logs.core.gate import stream_key
+from composable_logs.core.gate import split_stream_key, stream_key
 from composable_logs.core.mark import NO_STATE, Counters, Mark, MarkLog, Position, Saved
 from composable_logs.core.options import PathText
 from composable_logs.core.record import Record, series_name, usual_gate
@@ -97,7 +97,7 @@ class Store(Backend):
             lasts = {key: state["last"] for key, state in saved.mark.gates.get("", {}).items()}
             lasts |= {stream_key(r.scope, r.axis, gate): r.step for r, gate in saved.late}
             for key, last in lasts.items():
-                scope, axis, gate = key.rsplit("/", 2)
+                scope, axis, gate = split_stream_key(key)
                 if gate:
                     self._gate(scope, axis, gate).move(last)
             return saved.mark.counters

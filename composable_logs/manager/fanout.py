@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from composable_logs.core.errors import LoggingError, warn
-from composable_logs.core.gate import stream_key
+from composable_logs.core.gate import is_scoped, stream_key
 from composable_logs.core.media import Array
 from composable_logs.core.record import NUMBERS, Record, Value, as_step, series_name
 from composable_logs.core.values import as_text, convert, flatten
@@ -114,7 +114,6 @@ class Fanout:
     def _values(self, stream: Stream, data: Any, due: Sequence[Route]) -> dict[str, Value]:
         """The values that some child wants. No other is read."""
         scope = stream.scope
-        scoped = stream.setting not in ("interval", None)
 
         def refuse(name: str, why: str) -> None:
             series = series_name(scope, name)
@@ -132,7 +131,7 @@ class Fanout:
         flat = flatten(data)
         if all(route.filtered for route in due):
             flat = {k: v for k, v in flat.items() if any(r.passes(scope, k) for r in due)}
-        return convert(flat, takes, refuse, scoped=scoped)
+        return convert(flat, takes, refuse, scoped=is_scoped(stream.setting))
 
     def _shape(self, names: tuple[str, ...]) -> tuple[str, ...]:
         if names not in self._shapes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from composable_logs.core.gate import stream_key
+from composable_logs.core.gate import split_stream_key, stream_key
 from composable_logs.core.mark import Mark, Saved
 from composable_logs.core.record import SCOPED, Record
 from composable_logs.core.store import Store
@@ -65,8 +65,7 @@ class PendingRewind:
         """Go to the mark and log its late records again. The `dry` routes only collect them."""
         fanout, mark = self._fanout, self._saved.mark
         for key in mark.streams:
-            scope, axis, setting = key.rsplit("/", 2)
-            fanout.stream(scope, axis, setting or None)
+            fanout.stream(*split_stream_key(key))
         for key, stream in fanout.streams.items():
             stream.load(mark.streams.get(key, {}))
         for route in fanout.routes:

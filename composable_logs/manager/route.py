@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from composable_logs.core.gate import stream_key
+from composable_logs.core.gate import split_stream_key, stream_key
 from composable_logs.core.record import NUMBERS, Record, series_name
 from composable_logs.manager.children import Child
 from composable_logs.manager.health import Health
@@ -51,8 +51,7 @@ class Route:
 
     def load(self, state: Mapping[str, Any]) -> None:
         for key in state:
-            scope, axis, setting = key.rsplit("/", 2)
-            self.lane(scope, axis, setting or None)
+            self.lane(*split_stream_key(key))
         for key, lane in self.lanes.items():
             lane.load(state.get(key, {}))
 
