@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from composable_logs.analysis.run import load_run
     from composable_logs.analysis.sweep import load_sweep
     from composable_logs.config.compose import compose_logger
-    from composable_logs.core.backend import Backend
     from composable_logs.core.base import (
         VALID_LOG_VALS,
         VALID_LOG_VALS_TYPE,
@@ -18,13 +17,14 @@ if TYPE_CHECKING:
     from composable_logs.core.errors import ConfigError, LoggingError, LoggingWarning
     from composable_logs.core.media import Histogram, Image, Text
     from composable_logs.core.record import Record
-    from composable_logs.core.store import Store
+    from composable_logs.loggers.backend import Backend
     from composable_logs.loggers.console import ConsoleLogger
     from composable_logs.loggers.csv import CsvLogger
     from composable_logs.loggers.file import FileLogger
     from composable_logs.loggers.jsonl import JsonlLogger
     from composable_logs.loggers.mlflow import MlflowLogger
     from composable_logs.loggers.pandas import PandasLogger
+    from composable_logs.loggers.store import Store
     from composable_logs.loggers.tensorboard import TensorboardLogger
     from composable_logs.loggers.wandb import WandbLogger
     from composable_logs.manager.manager import LoggerManager
@@ -64,12 +64,12 @@ _HOMES = {
     "analysis.run": ("load_run",),
     "analysis.sweep": ("load_sweep",),
     "config.compose": ("compose_logger",),
-    "core.backend": ("Backend",),
+    "loggers.backend": ("Backend",),
     "core.base": ("VALID_LOG_VALS", "VALID_LOG_VALS_TYPE", "BaseLogger", "DataScope", "LazyLogger"),
     "core.errors": ("ConfigError", "LoggingError", "LoggingWarning"),
     "core.media": ("Histogram", "Image", "Text"),
     "core.record": ("Record",),
-    "core.store": ("Store",),
+    "loggers.store": ("Store",),
     "loggers.console": ("ConsoleLogger",),
     "loggers.csv": ("CsvLogger",),
     "loggers.file": ("FileLogger",),

@@ -27,6 +27,8 @@ logging:
   flush_secs: 5
   reduce: last
   on_error: continue
+  patience_secs: 10
+  process_hooks: true
 
   resume: false
   resume_epoch: null

@@ -9,5 +9,6 @@ exclude_arrays: ${logging.exclude_arrays}
 flush_secs: ${logging.flush_secs}
 reduce: ${logging.reduce}
 on_error: ${logging.on_error}
+background: false
 include: []
 exclude: []

@@ -21,7 +21,7 @@ pytest.register_assert_rewrite("support")
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
     """Each test runs in an empty directory, and leaves no run open."""
-    from composable_logs.manager import process
+    from composable_logs.host import process
 
     monkeypatch.chdir(tmp_path)
     yield

@@ -7,7 +7,6 @@ import textwrap
 from pathlib import Path
 
 import composable_logs as cl
-from composable_logs.manager import process
 
 ROOT = Path(__file__).parent.parent
 STORES = {
@@ -29,13 +28,17 @@ def manager(*kinds, **options):
 def crash(log, *, flush=True):
     """Leave a run as `kill -9` would, without the cost of a process."""
     attempt = log._ready()
-    with attempt.fanout.lock:
+    fanout = attempt.recorder.fanout
+    with attempt.recorder.pipeline.lock:
         if flush:
-            attempt.fanout.flush()
-        attempt.fanout.closed = True
-        attempt._stopped.set()
-    process.unregister(attempt)
-    attempt.run.release()
+            fanout.flush()
+        workers = [attempt._clock, attempt._run_json._worker, fanout.journal.worker]
+        workers += [follower.worker for follower in fanout.followers]
+        for worker in workers:
+            worker.stop()
+        for worker in workers:  # a write that is under way ends, and no other begins
+            worker.submit(lambda: None).result()
+        attempt.abandon()
 
 
 def python(*arguments, env=None, check=True, timeout=600, cwd=None):

@@ -31,7 +31,7 @@ class FileAdapter(NoopAdapter):
         return self._logdir
 
     def write_params(self, params: dict[str, Any]) -> None:
-        self._files.write_params(plain_params(params))
+        metric_files.write_params(self._dir, plain_params(params))
 
     def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
         row = metric_files.metric_row(epoch, step, value if type(value) is int else float(value))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,7 +17,6 @@ Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
 
 #: Stands among the params, so that two experiments under one root are never averaged.
 EXPERIMENT = "experiment_name"
-_CHILD_FIELDS = itemgetter("kind", "home", "dir", "current")
 
 
 @dataclass
@@ -40,8 +38,6 @@ def read_entry(path: Path, name: str) -> Entry:
         params = {EXPERIMENT: run.experiment_name, **(run.identity() or identity(run.params, {}))}
         stream = max(run.progress, key=run.progress.__getitem__, default=None)
         last = (int(run.progress[stream]), stream.rpartition("/")[2]) if stream else (None, None)
-        for child in run.children.values():
-            _CHILD_FIELDS(child)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise LoggingError(f"{path / FILE_NAME} is damaged: {error!r}") from error
     return Entry(name, path, run, run.true_status(path), params, *last)

@@ -9,7 +9,7 @@ from composable_logs.analysis.groups import Group
 from composable_logs.analysis.index import Entry, Track, report_damage
 from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
 from composable_logs.core.series import Series
-from composable_logs.loggers.kinds import sources
+from composable_logs.readers.stored import StoredRun
 from composable_logs.run.ranks import ranks_in
 
 
@@ -63,15 +63,16 @@ def few(names: Sequence[str]) -> str:
 
 
 def _series_of(entry: Entry, wanted: Callable[[str], bool], source: str | None) -> Series | None:
-    """From the lowest rank and the most exact store that has it: a store may have a filter."""
+    """From the lowest rank and the fullest child that has it: a child may have a filter."""
     for rank in (0, *ranks_in(entry.path)):
-        stores = sources(entry.path, entry.manifest, rank)
+        stored = StoredRun(entry.path, entry.manifest, rank)
         if source is None:
-            names = [name for name in stores if entry.manifest.children[name]["current"]]
-            names = names or list(stores)
-        elif not (names := [n for n, store in stores.items() if source in (n, store.kind)]):
-            raise LoggingError(f"it has no source {source!r}. {suggest(source, stores)}")
+            names = [name for name in stored.sources if entry.manifest.children[name]["current"]]
+            names = names or stored.sources or list(filter(None, [stored.default_source()]))
+        else:
+            names = stored.all_named(source)
         for name in names:
-            if found := [s for s in stores[name].series(wanted) if s.values.dtype == np.float64]:
-                return max(found, key=lambda series: len(series.steps))  # of one name on two axes
+            series = stored.series(name, wanted, own_files=source is not None)
+            if found := [one for one in series if one.values.dtype == np.float64]:
+                return max(found, key=lambda one: len(one.steps))  # of one name on two axes
     return None

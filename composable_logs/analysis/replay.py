@@ -1,34 +1,42 @@
-"""Writing a stored run into another backend."""
+"""Writing a stored run into a backend: the journal gets what it is to take, and it catches up."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from composable_logs.analysis.tally import Tally, key_of, type_of
+from composable_logs.attempt.recorder import Recorder
+from composable_logs.children.child import Child
+from composable_logs.children.realign import shared_beginning
+from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
 from composable_logs.core.backend import RunInfo
-from composable_logs.core.errors import ConfigError, LoggingError, suggest
-from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import Record, usual_gate
-from composable_logs.core.store import Store
-from composable_logs.loggers.kinds import sources
-from composable_logs.manager.children import Child
-from composable_logs.manager.fanout import is_plain
-from composable_logs.manager.health import Health
-from composable_logs.manager.route import Route
+from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.record import Record
+from composable_logs.host.forks import Inbox
+from composable_logs.journal.entries import Kind
+from composable_logs.journal.history import DIR_NAME, History, report
+from composable_logs.journal.rows import ANYONE, Note, note_row
+from composable_logs.journal.writer import JournalWriter
+from composable_logs.pipeline.taker import Taker
+from composable_logs.readers.stored import JOURNAL, StoredRun
+from composable_logs.restore.filling import Filled, Filler
+from composable_logs.restore.mending import import_if_needed
+from composable_logs.restore.sources import Source, stored_source
 from composable_logs.run.lock import RunLock, is_locked
-from composable_logs.run.manifest import Manifest
+from composable_logs.run.manifest import FORMAT_VERSION, Manifest
 from composable_logs.run.ranks import child_dir, ranks_in
-from composable_logs.run.secrets import Secrets
+from composable_logs.run.settings import RunSettings
 
-Watch = Callable[[Iterable[Record]], Iterable[Record]]
+Watch = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 @dataclass
 class Replayed:
+    """What a replay did."""
+
     source: str
     place: Path
     written: int = 0
@@ -39,7 +47,7 @@ class Replayed:
 def replay(
     directory: Path, make_child: Callable[[], Child], source: str | None = None, watch: Watch = iter
 ) -> Replayed:
-    """Make a child hold what the run's source does, and list it in `run.json`.
+    """Make a child hold the run's records, or those that `source` took, and list it in `run.json`.
 
     Only what it lacks is added. If it holds something else, that is set aside first. `make_child`
     is called for each rank.
@@ -51,43 +59,39 @@ def replay(
     try:
         run, child = Manifest.read(directory), make_child()
         place = _place_of(child, run, directory)
-        name = _source_name(sources(directory, run), source, directory)
-        result = Replayed(name, child_dir(directory, place))
-        if name == child.name:
-            return result
+        name = StoredRun(directory, run).named(source) if source else JOURNAL
+        result, is_stale = Replayed(name, child_dir(directory, place)), run.format_version < 2
+        taker = name if source and name in run.children else ANYONE
         for rank in (0, *ranks_in(directory)):
-            target = make_child() if rank else child
-            _Copy(run, directory, rank, target, place, result).carry_out(watch)
+            copy = _Copy(run, directory, rank, make_child() if rank else child, place)
+            copy.carry_out(taker, is_stale, watch, result)
         return result
     finally:
         lock.release()
 
 
-def _source_name(stores: Mapping[str, Store], source: str | None, directory: Path) -> str:
-    if not stores:
-        raise LoggingError(f"{directory} has no backend whose records can be read")
-    of_kind = (name for name, store in stores.items() if source in (None, store.kind))
-    if (name := source if source in stores else next(of_kind, None)) is None:
-        raise ConfigError(f"{directory} has no source {source!r}. {suggest(source or '', stores)}")
-    return name
-
-
 def _place_of(child: Child, run: Manifest, directory: Path) -> dict[str, Any]:
     """The child's entry in `run.json`. A copy is not `current`, so readers prefer the original."""
-    if not isinstance(child.backend, Store):
+    if not child.is_store:
         raise ConfigError(
             f"logger.{child.name} cannot be read back, so a second replay would double its "
             "records. Only a Store can be replayed into"
         )
     place = child.place(run.name, directory) | {"current": False}
     if known := run.children.get(child.name):
-        elsewhere = place["home"] not in (".", known["home"])
-        if known["kind"] != place["kind"] or elsewhere:
+        there = child_dir(directory, known)
+        if known["kind"] != place["kind"]:
             raise ConfigError(
                 f"the run has a child {child.name!r} already: {known['kind'] or 'a logger'} in "
-                f"{child_dir(directory, known)}. Replay under another name"
+                f"{there}. Replay under another name"
             )
-        return known
+        if there.resolve() != child_dir(directory, place).resolve():
+            raise ConfigError(
+                f"the run has a child {child.name!r} already, in {there}. Nothing is written to a "
+                f"place that only run.json names: give its logger.{child.name}.root_dir, or replay "
+                "under another name"
+            )
+        return known | {"store": True}
     for name, other in run.children.items():
         if child_dir(directory, other) == child_dir(directory, place):
             raise ConfigError(f"logger.{child.name} would write where {name!r} has its files")
@@ -98,88 +102,68 @@ class _Copy:
     """The replay of one rank. Each step can be cut short and done again."""
 
     def __init__(
-        self,
-        run: Manifest,
-        directory: Path,
-        rank: int,
-        child: Child,
-        place: dict[str, Any],
-        result: Replayed,
+        self, run: Manifest, directory: Path, rank: int, child: Child, place: dict[str, Any]
     ) -> None:
-        assert isinstance(child.backend, Store)
         self._run, self._directory, self._rank = run, directory, rank
-        self._child, self._store, self._place, self._result = child, child.backend, place, result
-        self._siblings = sources(directory, run, rank)
-        self._siblings.pop(child.name, None)
-        self._health = Health(Secrets(), lambda: None)
-        self._store._dir = child_dir(directory, place, rank)
+        self._child, self._place = child, place
+        child.options["on_error"] = "alone"
+        inbox = Inbox(lambda: None, lambda: None, enabled=False)
+        self._recorder = Recorder(RunSettings(patience_secs=math.inf), inbox)
 
-    def carry_out(self, watch: Watch) -> None:
-        run, store = self._run, self._store
-        tally = Tally(store)
-        # Also when the store is empty: a damaged source shows before anything is changed.
-        alike, others = tally.compare(watch(self._records()))
-        disk.make_dir(store.log_dir)
-        run.children[self._child.name] = self._place
-        run.write(self._directory)
+    def carry_out(self, source: str, is_stale: bool, watch: Watch, result: Replayed) -> None:
+        run, recorder, name = self._run, self._recorder, self._child.name
+        reached = 0 if self._rank else run.journal_end
+        history = History.read(self._directory / DIR_NAME, self._rank, reached)
+        journal = recorder.open_journal(history, self._rank, len(run.attempts))
+        try:
+            import_if_needed(journal, history, self._sources, is_stale=is_stale)
+            if not journal.end and not self._rank:
+                raise LoggingError(f"{self._directory} has no records that can be read")
+            store = recorder.add(self._child, child_dir(self._directory, self._place, self._rank))
+            assert isinstance(store, StoreFollower)
+            if source != name:
+                self._offer(journal, recorder.pipeline.streams.takers[0], source, watch)
+            run.children[name], run.format_version = self._place, FORMAT_VERSION
+            run.journal_end = run.journal_end if self._rank else journal.synced
+            run.write(self._directory)
+            disk.make_dir(store.backend.log_dir)
+            recorder.fanout.start(store, self._info())
+            recorder.close("interrupted" if run.status == "running" else run.status)
+        finally:
+            recorder.stop()
+        recorder.health.raise_deferred()
+        result.written += store.written
+        result.rewritten |= store.set_aside
+
+    def _sources(self) -> list[Source]:
+        children = self._run.children.items()
+        return [stored_source(*item, self._directory, self._rank) for item in children]
+
+    def _offer(self, journal: JournalWriter, taker: Taker, source: str, watch: Watch) -> None:
+        """Add to the journal the records that the child is to take, and has not taken yet."""
+        history = journal.history()
+
+        def due(filler: Filler) -> Iterator[Filled]:
+            rows = history.rows(history.start_of(source), taker=source)
+            timed = ((shape, self._timed(record)) for shape, record in watch(rows))
+            return chain(filler.fill(timed), filler.close_windows())
+
+        wanted = (record for record, _ in due(Filler(taker, {})))
+        had = shared_beginning(map(self._timed, history.records(taker.name, report)), wanted)
+        filler = Filler(taker, {})
+        rows = filler.rows(islice(due(filler), had, None))
+        if had is None:
+            journal.add_here(chain([note_row(Note(Kind.RESTART, {"child": taker.name}))], rows))
+        elif first := list(islice(rows, 1)):
+            journal.add_here(chain(first, rows))
+
+    def _timed(self, record: Record) -> Record:
+        """`file` keeps no wall times, and others need one."""
+        timeless = math.isnan(record.wall_time)
+        return record._replace(wall_time=self._run.created) if timeless else record
+
+    def _info(self) -> RunInfo:
+        run = self._run
         names = run.id, run.name, run.experiment_name, dict(run.params)
         where = self._directory, self._directory.parent, run.sweep["id"] if run.sweep else None
-        store.start(RunInfo(*names, *where, self._rank))
-        records = iter(tally.rest_of(self._records()))
-        if not alike or (others and not self._place["current"]):
-            # What the run itself wrote only here, such as images, is written again.
-            own = others if self._place["current"] else set()
-            kept = list(_only(store.read(), lambda *point: key_of(*point) in own))
-            self._strike_from_marks()
-            store.truncate({})
-            records, self._result.rewritten = chain(self._records(), kept), True
-        records = iter(watch(records))
-        while batch := list(islice(records, store.batch_size)):
-            store.append(batch)
-            self._result.written += len(batch)
-        store.sync()
-        store.finish("interrupted" if run.status == "running" else run.status)
-
-    def _records(self) -> Iterator[Record]:
-        """What the child takes, through its own filter, gates and reducers."""
-        route = Route(self._child, self._health)
-        with route.diverted() as taken:
-            for record in self._stored():
-                if math.isnan(record.wall_time):  # `file` keeps none, and others need one
-                    record = record._replace(wall_time=self._run.created)
-                gate = usual_gate(record.scope, record.axis)
-                gate = gate if gate and route.options[gate] else None
-                if lane := route.lane(record.scope, record.axis, gate):
-                    lane.offer(record, is_plain(record))
-                yield from taken
-                taken.clear()
-            for lane in route.lanes.values():
-                lane.close()
-            yield from taken
-
-    def _stored(self) -> Iterator[Record]:
-        """The source's records, then the values that it cannot hold from a sibling that can."""
-        source = self._siblings[self._result.source]
-        yield from source.read()
-        missing = {str, Image, Histogram} - source.holds
-        for name, store in self._siblings.items():
-            if self._run.children[name]["current"] and (types := missing & store.holds):
-                yield from _only(store.read(), lambda *point: type_of(point[2]) in types)
-                missing -= types
-
-    def _strike_from_marks(self) -> None:
-        """Its old positions would cut the new records anywhere. Without, a resume refills it."""
-        name = self._child.name
-        for owner, store in {**self._siblings, name: self._store}.items():
-            history = store.mark_log(owner).read()
-            if any(name in saved.mark.positions for saved in history):
-                for saved in history:
-                    saved.mark.positions.pop(name, None)
-                    saved.mark.gates.pop(name, None)
-                store.mark_log(owner).replace(history)
-
-
-def _only(records: Iterable[Record], wanted: Callable[..., bool]) -> Iterator[Record]:
-    for record in records:
-        if items := {name: value for name, value in record.items() if wanted(record, name, value)}:
-            yield record.with_items(items)
+        return RunInfo(*names, *where, self._rank)

@@ -1,6 +1,6 @@
 """One run, read back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,10 @@ import numpy as np
 import pandas as pd
 
 from composable_logs.core.backend import Status
-from composable_logs.core.errors import LoggingError, suggest
-from composable_logs.core.media import Image
+from composable_logs.core.errors import LoggingError
 from composable_logs.core.options import PathText
 from composable_logs.core.series import Series
-from composable_logs.core.store import Store
-from composable_logs.loggers.kinds import sources
+from composable_logs.readers.stored import StoredRun
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import ranks_in
 
@@ -22,36 +20,32 @@ from composable_logs.run.ranks import ranks_in
 class LoadedRun:
     """A run's params, status and points."""
 
-    def __init__(self, path: Path, source: str | None = None) -> None:
+    def __init__(self, path: Path, source: str | None = None, attempt: int | None = None) -> None:
         self.path = path
         #: None for the directory of a backend that worked alone.
-        self._manifest = run = Manifest.read(path) if (path / FILE_NAME).is_file() else None
+        run = Manifest.read(path) if (path / FILE_NAME).is_file() else None
         self.params: dict[str, Any] = run.params if run else {}
         self.status: Status = run.true_status(path) if run else "finished"
-        found = sources(path, run)
-        if run is None and not found:
+        if attempt is not None:
+            attempts = run.attempts if run else []
+            if type(attempt) is not int or not 1 <= attempt <= len(attempts):
+                raise LoggingError(f"{path} has attempts 1 to {len(attempts)}, not {attempt!r}")
+            self.status = (
+                self.status if attempt == len(attempts) else attempts[attempt - 1]["status"]
+            )
+        ranks = [0, *(ranks_in(path) if run else ())]
+        self._ranks = {rank: StoredRun(path, run, rank, attempt) for rank in ranks}
+        first = self._ranks[0]
+        if run is None and not first.sources:
             inside = next(run_dirs(path, deep=True), None)
+            hint = f". It holds runs, such as {inside}; load_sweep reads them all" * bool(inside)
             raise LoggingError(
-                f"{path} is not a run: it has no {FILE_NAME} and no backend's files"
-                + (
-                    f". It holds runs, such as {inside}; load_sweep reads them all"
-                    if inside
-                    else ""
-                )
+                f"{path} is not a run: it has no {FILE_NAME} and no backend's files{hint}"
             )
-        by_kind = {store.kind: name for name, store in reversed(found.items())}
-        if source is not None and source not in found and source not in by_kind:
-            raise LoggingError(f"{path} has no source {source!r}. {suggest(source, found)}")
-        #: The name of the child that is read; None if no child stored anything.
-        self.source = next(iter(found), None)
-        if source is not None:
-            self.source = source if source in found else by_kind[source]
-        if self.source and not found[self.source].log_dir.is_dir():
-            raise LoggingError(
-                f"{found[self.source].log_dir}, where {self.source!r} wrote, is gone"
-            )
-        with_images = (name for name, store in found.items() if Image in store.holds)
-        self._media_source = self.source if source else next(with_images, self.source)
+        self._own_files = source is not None
+        #: The name of the child whose records are read; None if no child stored anything.
+        self.source = first.default_source() if source is None else first.named(source)
+        self._media_source = self.source if source else first.default_source(with_images=True)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -59,7 +53,7 @@ class LoadedRun:
 
         Each series is in the order logged. If several ranks wrote, a column `rank` follows.
         """
-        return self._frame(np.float64)
+        return self._frame(self._all_series, np.float64)
 
     @cached_property
     def media(self) -> pd.DataFrame:
@@ -67,29 +61,25 @@ class LoadedRun:
 
         Unless a source was named, they come from a child that can hold them all, if there is one.
         """
-        if self._media_source != self.source:
-            return LoadedRun(self.path, self._media_source).media
-        return self._frame(object)
+        same = self._media_source == self.source
+        return self._frame(self._all_series if same else self._series(self._media_source), object)
 
-    def _stores(self) -> dict[int, Store]:
-        """The source's store for each rank."""
-        if self.source is None:
-            return {}
-        ranks = [0, *(ranks_in(self.path) if self._manifest else ())]
-        return {rank: sources(self.path, self._manifest, rank)[self.source] for rank in ranks}
-
-    def _series(self, wanted: Callable[[str], bool] | None = None) -> list[tuple[int, Series]]:
-        """Each series with its rank, read afresh; only those whose series name is `wanted`."""
-        return [(rank, s) for rank, store in self._stores().items() for s in store.series(wanted)]
+    def _series(self, source: str | None) -> list[tuple[int, Series]]:
+        """Each series with its rank."""
+        return [
+            (rank, series)
+            for rank, stored in self._ranks.items()
+            for series in (stored.series(source, own_files=self._own_files) if source else ())
+        ]
 
     @cached_property
     def _all_series(self) -> list[tuple[int, Series]]:
-        return self._series()
+        return self._series(self.source)
 
-    def _frame(self, dtype: type) -> pd.DataFrame:
-        chosen = [(rank, s) for rank, s in self._all_series if s.values.dtype == dtype]
+    def _frame(self, found: list[tuple[int, Series]], dtype: type) -> pd.DataFrame:
+        chosen = [(rank, series) for rank, series in found if series.values.dtype == dtype]
         frame = long_frame([series for _, series in chosen], dtype)
-        if self._manifest and ranks_in(self.path):
+        if len(self._ranks) > 1:
             sizes = [len(series.steps) for _, series in chosen]
             frame["rank"] = np.repeat(np.array([rank for rank, _ in chosen], np.int64), sizes)
         return frame
@@ -114,12 +104,13 @@ def long_frame(series: Sequence[Series], dtype: type = np.float64) -> pd.DataFra
     return pd.DataFrame({**columns, "value": joined("values", dtype)}, copy=False)
 
 
-def load_run(path: PathText, source: str | None = None) -> LoadedRun:
+def load_run(path: PathText, source: str | None = None, attempt: int | None = None) -> LoadedRun:
     """Open a run's directory. It may still be being written.
 
-    `source` names the child to read. By default it is the most exact one there: `jsonl`, `csv`,
-    `pandas`, `file`, then `tensorboard`. Among the first three, one that was thinned comes last.
+    By default it gives what the fullest child took, read from the journal. `source` names a child
+    whose own files are read, or is `"journal"` for every record that any child took unreduced.
+    `attempt`, counted from 1, gives the run as it stood when that attempt ended.
     """
-    run = LoadedRun(Path(path).expanduser().absolute(), source)
+    run = LoadedRun(Path(path).expanduser().absolute(), source, attempt)
     run._all_series  # noqa: B018  # read now, so that the points are those of this moment
     return run

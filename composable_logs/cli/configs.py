@@ -12,7 +12,7 @@ from composable_logs.core.errors import ConfigError, printable
 from composable_logs.core.options import INTERVALS
 
 if TYPE_CHECKING:
-    from composable_logs.manager.children import Child
+    from composable_logs.children.child import Child
 
 _YAML = (".yaml", ".yml")
 
@@ -91,7 +91,7 @@ def _where(child: "Child") -> str:
 
 
 def _notes(child: "Child", own: dict[str, Any]) -> str:
-    usual = {"reduce": "last", "on_error": "continue", "exclude_arrays": True}
+    usual = {"reduce": "last", "on_error": "continue", "exclude_arrays": True, "background": False}
     notes = [(key, child.options[key]) for key in usual if child.options[key] != usual[key]]
     notes += [("include", list(globs)) for globs in child.filter.includes]
     notes += [("exclude", list(child.filter.excludes))] * bool(child.filter.excludes)

@@ -33,7 +33,5 @@ def replay(
         say(f"{done.place} held other records, which are now set aside")
     if done.written:
         say(f"Wrote {done.written:,} records from {done.source} to {done.place}")
-    elif done.source == to:
-        say(f"Nothing to write: {to} is the source. To fill it from another, give --source")
     else:
         say(f"Nothing to write: {done.place} has all that {done.source} holds for it")

@@ -97,11 +97,9 @@ def _attempts(entry: Entry) -> list[list[Any]]:
 
 
 def _checkpoints(entry: Entry) -> list[list[Any]]:
-    from composable_logs.loggers.kinds import sources
+    from composable_logs.readers.stored import StoredRun
 
-    stores = sources(entry.path, entry.manifest)
-    histories = (store.mark_log(name).read() for name, store in stores.items())
-    marks = [saved.mark for saved in next(filter(None, histories), [])]
+    marks = StoredRun(entry.path, entry.manifest).marks()
     rows = []
     for mark in marks:
         deleted = mark.path_in_run and not (entry.path / mark.path_in_run).exists()
@@ -114,7 +112,7 @@ def _latest(entry: Entry, source: str | None) -> list[list[Any]]:
     from composable_logs.analysis.run import LoadedRun
 
     rows = []
-    for rank, series in LoadedRun(entry.path, source)._series():
+    for rank, series in LoadedRun(entry.path, source)._all_series:
         name = series_name(series.scope, series.name) + (f" (rank {rank})" if rank else "")
         (value,) = series.values[-1:].tolist()
         if isinstance(value, str):

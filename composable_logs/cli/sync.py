@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from composable_logs.core.errors import LoggingError, printable
+from composable_logs.readers.jsonl import ORDER_FILE
 from composable_logs.run.lock import is_locked
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import child_dir
 from composable_logs.services import tracking_uri as uris
-from composable_logs.services.outbox import ORDER_FILE, SERVICE_NAMES, Order, Outbox
+from composable_logs.services.outbox import SERVICE_NAMES, Order, Outbox
 from composable_logs.services.sender import Sender
 
 

@@ -6,7 +6,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from composable_logs.manager import process
+from composable_logs.host import process
 
 
 class CloseRuns(Callback):

@@ -9,11 +9,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from composable_logs.children.child import Child
 from composable_logs.config.compose import compose, config_loader, from_config
 from composable_logs.config.presets import check_preset_files, config_bytes
 from composable_logs.core.errors import ConfigError, suggest
 from composable_logs.core.options import CHILD_SCHEMA, INTERVALS, PathText
-from composable_logs.manager.children import Child
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.params import plain_params
 from composable_logs.run.secrets import Secrets

@@ -11,8 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from composable_logs.config.presets import check_presets
 from composable_logs.core.schema import checked
+from composable_logs.run.config_params import config_params
 from composable_logs.run.job import Job
-from composable_logs.run.resolve import config_params
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RUN_SCHEMA
 

@@ -1,23 +1,25 @@
-"""The base class of backends: loggers that take whole records."""
+"""What the engine asks of a backend. `Backend` and `Store` add the calls for working alone."""
 
-import threading
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeAlias, Unpack
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from composable_logs.core.base import BaseLogger
 from composable_logs.core.errors import ConfigError, LoggingError
-from composable_logs.core.gate import is_scoped
-from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters, as_path
+from composable_logs.core.mark import Counters, Mark, Position
 from composable_logs.core.media import Array, Histogram
-from composable_logs.core.options import PathText, RouteOptions
-from composable_logs.core.record import NUMBERS, Record, as_step, split_step_type
-from composable_logs.core.values import as_text, convert, flatten
+from composable_logs.core.record import NUMBERS, Record
 
 Status: TypeAlias = Literal["running", "finished", "failed", "interrupted"]
+
+#: The least `exactness` of a store that keeps numbers and wall times as they are.
+EXACT = 3
+
+
+class FilesChanged(LoggingError):
+    """A store's files are no longer as it left them, so it has to be put right from the journal."""
 
 
 @dataclass(frozen=True)
@@ -37,48 +39,60 @@ class RunInfo:
     rank: int = 0
 
 
-class Backend(BaseLogger):
-    """A logger that stores records and leaves gating, reducing and error policy to the manager.
+@dataclass(frozen=True)
+class Link:
+    """A backend's view of the engine that feeds it."""
 
-    A subclass supplies `append`. The manager never calls two hooks at once, but may call them
-    from its own thread. Without a manager, each record is appended as it is logged.
+    #: The backend's name in the journal, and where it writes.
+    name: str
+    dir: Path | None
+    journal_dir: Path | None
+    #: False if the backend works alone, and the engine is its own.
+    managed: bool
+    #: Waits until the backend has every record so far.
+    flush: Callable[[], None]
+    #: Tells the engine that a long call is still getting somewhere.
+    report_progress: Callable[[], None]
+    #: False while a resumed attempt must leave the files as they are.
+    may_write: Callable[[], bool]
+    #: The step of the last record that passed a stream's gate.
+    last_step: Callable[[str], int | None]
+
+
+class BackendHooks(BaseLogger):
+    """The settings and the methods by which the engine drives a backend.
+
+    No two hooks run at once, but they may be called from a thread of the engine's.
     """
 
     #: The backend's name in `run.json`, and the child's name when it is given none.
     kind: ClassVar[str] = ""
     #: The types of value that `append` gets; others are left out with a warning.
     holds: frozenset[type] = NUMBERS
-    #: The most records that wait for one `append`.
+    #: The most records in one `append`. With 1, it is called at once on the caller's thread.
     batch_size: int = 1
     #: False for a backend that only shows records, such as the console.
     keeps_records: bool = True
 
-    def __init__(
-        self,
-        log_dir: PathText | None = None,
-        train_interval: int | None = None,
-        test_interval: int | None = None,
-        update_interval: int | None = None,
-        info_interval: int | None = None,
-        exclude_arrays: bool | None = None,
-        **options: Unpack[RouteOptions],
-    ) -> None:
-        super().__init__(
-            train_interval, test_interval, update_interval, info_interval, exclude_arrays, **options
-        )
-        self._dir = None if log_dir is None else Path(log_dir).absolute()
-        self._lock = threading.RLock()
-        self._started = False
-        self._last_save = -1
-        #: Set by a manager: hands over the records that still wait for this backend.
-        self._drain: Callable[[], None] | None = None
+    _dir: Path | None = None
+    _link: Link | None = None
 
     @property
     def log_dir(self) -> Path:
         """Where this backend writes. It may not exist yet."""
-        if self._dir is None:
+        if (directory := self._link.dir if self._link else self._dir) is None:
             name = type(self).__name__
             raise ConfigError(f"{name} needs a directory, as in {name}('out'), or a LoggerManager")
+        return directory
+
+    @property
+    def is_child(self) -> bool:
+        """Whether a manager has taken it on."""
+        return self._link is not None and self._link.managed
+
+    @property
+    def given_dir(self) -> Path | None:
+        """The directory that it was made with, if any."""
         return self._dir
 
     @abstractmethod
@@ -106,93 +120,58 @@ class Backend(BaseLogger):
             return None if exclude_arrays else Histogram in self.holds
         return kind in self.holds
 
-    # The rest is the scoped interface, for use without a manager.
+    def link_to_engine(self, link: Link) -> None:
+        """Called by the engine, before `start`."""
+        self._link = link
 
-    def write(self, step_type: str, step: int, data: dict[str, Any]) -> None:
-        self._pass(*split_step_type(step_type), None, data, as_step(step))
+    def hear_of_mark(self, mark: Mark) -> None:
+        """Called at each checkpoint of a backend that is no store."""
 
-    def save_data(
-        self,
-        epoch: int,
-        env_step: int,
-        gradient_step: int | None = None,
-        save_checkpoint_fn: CheckpointFn | None = None,
-        *,
-        update_step: int | None = None,
-    ) -> None:
-        counters = as_counters(epoch, env_step, gradient_step, update_step)
-        if save_is_due(counters[0], self._last_save, self.save_interval):
-            with self._lock:
-                self._start_alone()
-                self._before_change()
-                self.sync()
-                path = save_checkpoint_fn(*counters) if save_checkpoint_fn else None
-                self._store_mark(counters, as_path(path))
-                self._last_save = counters[0]
+    def _last_step(self, key: str) -> int | None:
+        if self._link and self.is_child:
+            return self._link.last_step(key)
+        return super()._last_step(key)
 
-    def restore_data(self) -> Counters:
-        return NO_STATE
-
-    @staticmethod
-    def restore_logged_data(log_path: PathText) -> dict[str, Any]:
-        return {}
-
-    def flush(self) -> None:
-        if self._drain:
-            self._drain()
-
-    def close(self, status: Status = "finished") -> None:
-        """End a backend that works alone. A manager ends its own children."""
-        with self._lock:
-            if self._started and self._drain is None:
-                self._started = False
-                self.sync()
-                self.finish(status)
-
-    def finalize(self) -> None:
-        self.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close("finished" if kind is None else "failed")
-
-    def _pass(self, scope: str, axis: str, setting: str | None, data: Any, step: int) -> None:
-        def takes(name: str, kind: type) -> bool:
-            taken = self.takes(scope, kind, self.exclude_arrays)
-            if taken is False:
-                self._leave_out(name, f"{type(self).__name__} cannot hold a {kind.__name__}")
-            return bool(taken)
-
-        values = convert(flatten(data), takes, self._leave_out, scoped=is_scoped(setting))
-        if values:
-            moment = (as_text(scope), axis, step, time.time())
-            with self._lock:
-                self._start_alone()
-                self._before_change()
-                self._store_record(Record(*moment, tuple(values), tuple(values.values())), setting)
-
-    def _start_alone(self) -> None:
-        if self._drain is not None:
-            raise LoggingError(f"this {type(self).__name__} is a child: log through its manager")
-        if not self._started:
-            if self.include or self.exclude or self.reduce != "last":
-                raise ConfigError("include, exclude and reduce need a LoggerManager around it")
-            name = self._dir.name if self._dir else "run"
-            self.start(RunInfo(id=name, name=name, experiment_name=name))
-            self._started = True
-
-    def _before_change(self) -> None:
-        pass
-
-    def _store_record(self, record: Record, setting: str | None) -> None:
-        self.append([record])
-
-    def _store_mark(self, counters: Counters, path: str | None) -> None:
-        pass
+    def _report_progress(self) -> None:
+        if self._link:
+            self._link.report_progress()
 
 
-def save_is_due(epoch: int, last_saved: int, interval: int | None) -> bool:
-    """tianshou's rule, except that the default also allows several checkpoints in one epoch."""
-    return interval is None or interval <= 1 or epoch - last_saved >= interval
+class StoreHooks(BackendHooks):
+    """What the engine also needs of a backend in order to rewind it."""
+
+    batch_size = 256
+    #: Stores with a higher number lose less, and are read first.
+    exactness: ClassVar[int] = 0
+    #: True for one that keeps no copy of its records, and so needs no `append`.
+    reads_the_journal: ClassVar[bool] = False
+
+    @abstractmethod
+    def position(self) -> Position:
+        """How much is stored, as counts that grow with `append`, such as `{"rows": 12}`."""
+
+    @abstractmethod
+    def truncate(self, position: Position) -> None:
+        """Set aside all that was appended after `position`. A missing count is zero."""
+
+    @abstractmethod
+    def read(
+        self, since: Position | None = None, until: Position | None = None
+    ) -> Iterator[Record]:
+        """The records between two positions, or all. Each scope's come in the order logged."""
+
+    def check_files(self) -> None:
+        """Raise `FilesChanged` if something else has removed or resized what was stored."""
+
+    def own_reader(self) -> Any:
+        """A `Reader` of its files for an import, if it has one; else `read` is used."""
+        return None
+
+    def unmarked_counters(self) -> Counters | None:
+        """Where to carry on in a directory that has records and no marks, if it can."""
+        return None
+
+    @property
+    def may_write(self) -> bool:
+        """False while a resumed attempt must leave the files as they are."""
+        return self._link is None or self._link.may_write()

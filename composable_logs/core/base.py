@@ -36,8 +36,8 @@ class _LastStep:
         self._stream = (scope, *SCOPED[scope])
 
     def __get__(self, logger: "BaseLogger", owner: type | None = None) -> int:
-        gate = logger._gates.get(stream_key(*self._stream)) if logger is not None else None
-        return -1 if gate is None or gate.last is None else gate.last
+        last = logger._last_step(stream_key(*self._stream)) if logger is not None else None
+        return -1 if last is None else last
 
     def __set__(self, logger: "BaseLogger", step: int) -> None:
         logger._gate(*self._stream).move(step)
@@ -47,7 +47,7 @@ class BaseLogger(ABC):
     """A logger with a gate for each scope. Any subclass is a valid child of a `LoggerManager`.
 
     A setting that is not given has the default below, or the manager's value under a manager.
-    `root_dir`, `include`, `exclude`, `reduce` and `on_error` are applied by the manager.
+    The manager applies `root_dir`, `include`, `exclude`, `reduce`, `on_error` and `background`.
     """
 
     train_interval: int = 1000
@@ -63,6 +63,7 @@ class BaseLogger(ABC):
     exclude: Sequence[str] | str | None = None
     reduce: Reducer | Mapping[str, Reducer] = "last"
     on_error: Literal["continue", "raise"] = "continue"
+    background: bool = False
 
     last_log_train_step = _LastStep("train")
     last_log_training_step = _LastStep("training")
@@ -170,6 +171,9 @@ class BaseLogger(ABC):
         gate.interval = getattr(self, setting)
         gate.move(gate.last)
         return gate
+
+    def _last_step(self, key: str) -> int | None:
+        return gate.last if (gate := self._gates.get(key)) else None
 
     def _leave_out(self, name: str, why: str) -> None:
         if name not in self._left_out:

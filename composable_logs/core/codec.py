@@ -11,7 +11,7 @@ from composable_logs.core.record import NUMBERS, STEP_LIMIT, Record, Value
 
 
 def to_json(record: Record) -> dict[str, Any]:
-    return _document(record, {name: _encode(value) for name, value in record.items()})
+    return _document(record, {name: encode_value(value) for name, value in record.items()})
 
 
 def to_line(record: Record) -> bytes:
@@ -29,7 +29,7 @@ def to_line(record: Record) -> bytes:
 def from_json(document: dict[str, Any]) -> Record:
     names, values = tuple(document["values"]), tuple(document["values"].values())
     if not NUMBERS.issuperset(map(type, values)):
-        values = tuple(map(_decode, values))
+        values = tuple(map(decode_value, values))
     return Record(
         document["scope"],
         document["axis"],
@@ -50,16 +50,16 @@ def _document(record: Record, values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _encode(value: Value) -> Any:
+def encode_value(value: Value) -> Any:
     if isinstance(value, Image):
         return {"type": "image", "png": base64.b64encode(value.png).decode()}
     if isinstance(value, Histogram):
         edges, counts, *stats = value.distribution
         return {
             "type": "array" if isinstance(value, Array) else "histogram",
-            "edges": [_encode(edge) for edge in edges],
+            "edges": [encode_value(edge) for edge in edges],
             "counts": counts,
-            **dict(zip(Distribution._fields[2:], map(_encode, stats), strict=True)),
+            **dict(zip(Distribution._fields[2:], map(encode_value, stats), strict=True)),
         }
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "value": repr(value)}
@@ -68,7 +68,7 @@ def _encode(value: Value) -> Any:
     return value
 
 
-def _decode(value: Any) -> Any:
+def decode_value(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if value["type"] == "image":
@@ -76,8 +76,8 @@ def _decode(value: Any) -> Any:
     if value["type"] in ("float", "int"):
         return (float if value["type"] == "float" else int)(value["value"])
     distribution = Distribution(
-        tuple(map(_decode, value["edges"])),
+        tuple(map(decode_value, value["edges"])),
         tuple(value["counts"]),
-        *(_decode(value[stat]) for stat in Distribution._fields[2:]),
+        *(decode_value(value[stat]) for stat in Distribution._fields[2:]),
     )
     return {"array": Array, "histogram": Histogram}[value["type"]](distribution)

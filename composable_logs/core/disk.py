@@ -28,10 +28,10 @@ def make_dir(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, draft_name: str | None = None) -> Iterator[BinaryIO]:
     """Write a file that takes the place of `path` whole, or not at all."""
     # TensorBoard reads any file with "tfevents" in its name.
-    draft = path.with_name(f".{path.name.replace('tfevents', 'events')}.draft")
+    draft = path.with_name(draft_name or f".{path.name.replace('tfevents', 'events')}.draft")
     try:
         with draft.open("wb") as file:
             yield file
@@ -77,32 +77,36 @@ def drop_torn_line(path: Path) -> int:
     return size
 
 
-class Journal:
+class JsonLines:
     """A small file of JSON documents, one a line, that grows at its end."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._ends_whole = False
+        self._ends_whole = self._is_new = False
 
     def read(self) -> list[Any]:
         if not self.path.exists():
             return []
         try:
-            return [json.loads(line) for line in lines(self.path)]
+            return list(self.documents())
         except ValueError as error:
             raise LoggingError(f"{self.path} is damaged: {error}") from error
+
+    def documents(self) -> Iterator[Any]:
+        return map(json.loads, lines(self.path))
 
     def add(self, document: Any) -> None:
         if not self._ends_whole:
             make_dir(self.path.parent)
-            if not drop_torn_line(self.path):
-                self.path.touch()
-                sync(self.path.parent)
+            self._is_new = not drop_torn_line(self.path)
             self._ends_whole = True
         append(self.path, _line(document))
 
     def sync(self) -> None:
         sync(self.path)
+        if self._is_new:
+            sync(self.path.parent)
+            self._is_new = False
 
     def replace(self, documents: Iterable[Any]) -> None:
         make_dir(self.path.parent)

@@ -17,6 +17,10 @@ class ConfigError(LoggingError, ValueError):
     """A setting is wrong. The message names its key."""
 
 
+class OutsidePath(LoggingError):
+    """A run's bookkeeping names a place outside the run, where nothing may be written."""
+
+
 class LoggingWarning(UserWarning):
     """Something was left out or went wrong, and logging goes on."""
 
@@ -27,6 +31,18 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(printable(message), LoggingWarning, stacklevel=level)
+
+
+class Warnings:
+    """Gives each warning once, whatever the number of calls and children that lead to it."""
+
+    def __init__(self) -> None:
+        self._topics: set[str] = set()
+
+    def once(self, message: str, topic: str | None = None) -> None:
+        if (topic := topic or message) not in self._topics:
+            self._topics.add(topic)
+            warn(message)
 
 
 def printable(text: str) -> str:

@@ -1,25 +1,28 @@
-"""The checkpoint mark, and the file in which a child keeps its marks."""
+"""The mark: the journal's note of a checkpoint."""
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
-from composable_logs.core import codec, disk
-from composable_logs.core.record import Record, as_step
+from composable_logs.core.record import as_step
 
 Counters: TypeAlias = tuple[int, int, int]
 CheckpointFn: TypeAlias = Callable[[int, int, int], Any]
 #: How much a store holds, in counts that only grow as it is written.
 Position: TypeAlias = dict[str, int]
+#: The state of the gates, as plain data: for each section, a value for each stream. The sections
+#: are `STEPS`, `NAMES`, and `gates_of` each child.
+GateState: TypeAlias = dict[str, dict[str, Any]]
 
 NO_STATE: Counters = (0, 0, 0)
+#: A stream's highest step and its last one; and the names that were logged at the last.
+STEPS, NAMES = "steps", "names"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Mark:
-    """A checkpoint, with all that is needed to take the logs back to it."""
+    """A checkpoint's counters and path, and the children that were there when it was made."""
 
     id: str
     epoch: int
@@ -27,27 +30,39 @@ class Mark:
     gradient_step: int
     #: The last step on the axis `step` that the checkpoint includes, if the trainer said.
     step: int | None = None
+    #: Counts the marks along a history, from 1.
     serial: int = 0
     wall_time: float = 0.0
     path: str | None = None
     #: The same path from the run's directory, which still holds after the run is moved.
     path_in_run: str | None = None
-    #: The children that are meant to hold this mark; None for all.
-    voters: list[str] | None = None
-    positions: dict[str, Position] = field(default_factory=dict)
-    #: For each child, its gates and open windows.
-    gates: dict[str, dict[str, Any]] = field(default_factory=dict)
-    #: For each stream, its last step and the names logged there.
-    streams: dict[str, Any] = field(default_factory=dict)
+    #: The stores for which the journal has everything up to this mark.
+    stores: tuple[str, ...] = ()
+    #: The children that were working, and so are meant to hold this mark.
+    voters: tuple[str, ...] = ()
 
     @classmethod
-    def of_counters(cls, counters: Counters) -> "Mark":
-        """A mark made without a manager. Two with the same counters are the same mark."""
-        return cls("-".join(map(str, counters)), *counters)
+    def of_counters(cls, counters: Counters, repeat: int = 0) -> "Mark":
+        """A mark that is known by its counters, so that backends which worked alone can agree."""
+        return cls("-".join(map(str, counters)) + f"+{repeat}" * bool(repeat), *counters)
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Mark":
+        given = {f.name: document[f.name] for f in fields(cls) if f.name in document}
+        given.update({key: tuple(given.get(key) or ()) for key in ("stores", "voters")})
+        return cls(**given)
+
+    def facts(self) -> dict[str, Any]:
+        """All but the lists of children, as JSON."""
+        return {key: v for key, v in vars(self).items() if key not in ("stores", "voters")}
 
     @property
     def counters(self) -> Counters:
         return self.epoch, self.env_step, self.gradient_step
+
+    @property
+    def was_made_alone(self) -> bool:
+        return self.id.startswith(Mark.of_counters(self.counters).id)
 
     def counter(self, axis: str) -> int | None:
         return {
@@ -58,10 +73,30 @@ class Mark:
             "step": self.step,
         }.get(axis)
 
-    def covers(self, record: Record) -> bool:
+    def covers(self, axis: str, step: int) -> bool:
         """Whether a record belongs to this checkpoint even if it was logged after it."""
-        counter = self.counter(record.axis)
-        return counter is not None and record.step <= counter
+        counter = self.counter(axis)
+        return counter is not None and step <= counter
+
+
+def gates_of(child: str) -> str:
+    """The section of a `GateState` with a child's last steps and open windows."""
+    return f"gates/{child}"
+
+
+def changes(before: GateState, after: GateState) -> GateState:
+    """What a mark has to store, given the state at the mark before it."""
+    found: GateState = {}
+    for section, values in after.items():
+        old = before.get(section, {})
+        if new := {key: value for key, value in values.items() if old.get(key) != value}:
+            found[section] = new
+    return found
+
+
+def apply_changes(state: GateState, changed: GateState) -> None:
+    for section, values in changed.items():
+        state.setdefault(section, {}).update(values)
 
 
 def as_counters(epoch: Any, env_step: Any, gradient_step: Any, update_step: Any = None) -> Counters:
@@ -78,57 +113,6 @@ def as_path(returned: object) -> str | None:
     return os.fsdecode(returned) if isinstance(returned, str | os.PathLike) else None
 
 
-@dataclass
-class Saved:
-    """A mark, and the late records: those that came after it and that it covers.
-
-    A rewind cuts every store back to the mark and logs the late records again, each with the
-    name of the interval that gated it. So all children end up alike, wherever the kill fell.
-    """
-
-    mark: Mark
-    late: list[tuple[Record, str | None]] = field(default_factory=list)
-
-
-class MarkLog:
-    """The marks of the child called `owner`, oldest first."""
-
-    def __init__(self, path: Path, owner: str) -> None:
-        self._journal = disk.Journal(path)
-        self.owner = owner
-
-    def read(self) -> list[Saved]:
-        history: list[Saved] = []
-        for line in self._journal.read():
-            if "mark" in line:
-                mark = Mark(**line["mark"])
-                tables: tuple[dict[str, Any], ...] = (mark.positions, mark.gates)
-                for table in tables:  # the child may have had another name then, or none
-                    if line["owner"] in table:
-                        table[self.owner] = table.pop(line["owner"])
-                history.append(Saved(mark))
-            elif history and line["after"] == history[-1].mark.id:
-                history[-1].late.append((codec.from_json(line["late"]), line["gate"]))
-        return history
-
-    def add(self, mark: Mark) -> None:
-        self._journal.add(self._mark_line(mark))
-        self._journal.sync()
-
-    def add_late(self, mark: Mark, record: Record, gate: str | None) -> None:
-        self._journal.add(_late_line(mark, record, gate))
-
-    def replace(self, history: Iterable[Saved]) -> None:
-        documents = []
-        for saved in history:
-            documents.append(self._mark_line(saved.mark))
-            documents += [_late_line(saved.mark, *late) for late in saved.late]
-        if documents or self._journal.path.exists():
-            self._journal.replace(documents)
-
-    def _mark_line(self, mark: Mark) -> dict[str, Any]:
-        return {"mark": vars(mark), "owner": self.owner}
-
-
-def _late_line(mark: Mark, record: Record, gate: str | None) -> dict[str, Any]:
-    return {"late": codec.to_json(record), "gate": gate, "after": mark.id}
+def save_is_due(epoch: int, last_saved: int, interval: int | None) -> bool:
+    """tianshou's rule, except that the default also allows several checkpoints in one epoch."""
+    return interval is None or interval <= 1 or epoch - last_saved >= interval

@@ -20,6 +20,7 @@ class RouteOptions(TypedDict, total=False):
     exclude: Sequence[str] | str | None
     reduce: Reducer | Mapping[str, Reducer]
     on_error: Literal["continue", "raise"]
+    background: bool
 
 
 INTERVALS = ("train_interval", "test_interval", "update_interval", "info_interval", "interval")

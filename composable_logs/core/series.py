@@ -1,9 +1,9 @@
 """Records turned into columns, for reading."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,13 @@ class Series(NamedTuple):
     values: NDArray[Any]
 
 
+#: For each scope, axis, name and whether the values are numbers: parts of that series. A part is
+#: four arrays: the points' places in the log, their steps, their wall times and their values.
+Pieces: TypeAlias = dict[tuple[str, str, str, bool], list[list[Any]]]
+
+
 def to_series(records: Iterable[Record]) -> list[Series]:
-    parts: dict[tuple[str, str, str, bool], list[Any]] = defaultdict(list)
+    pieces: Pieces = defaultdict(list)
     numbered = enumerate(records)
     # A few thousand at a time, so that a long run is never held as Python objects.
     while chunk := list(islice(numbered, 4096)):
@@ -32,31 +37,37 @@ def to_series(records: Iterable[Record]) -> list[Series]:
         for order, (scope, axis, step, wall_time, names, values) in chunk:
             tables[scope, axis, names].append((order, step, wall_time, values))
         for (scope, axis, names), rows in tables.items():
-            for name, numeric, columns in _columns(names, rows):
-                parts[scope, axis, name, numeric].append(columns)
+            orders, steps, times, table = zip(*rows, strict=True)
+            moments = [np.array(orders), np.array(steps, np.int64), np.array(times, np.float64)]
+            for name, column in zip(names, zip(*table, strict=True), strict=True):
+                for numeric, piece in split_by_type(moments, column):
+                    pieces[scope, axis, name, numeric].append(piece)
+    return joined(pieces)
+
+
+def joined(pieces: Pieces) -> list[Series]:
     result = []
-    for scope, axis, name, numeric in list(parts):
-        pieces = zip(*parts.pop((scope, axis, name, numeric)), strict=True)
-        logged, *columns = map(np.concatenate, pieces)
+    for key in list(pieces):
+        parts = pieces.pop(key)
+        whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        logged, *columns = whole
         if (logged[1:] < logged[:-1]).any():
             columns = [column[np.argsort(logged)] for column in columns]
-        result.append(Series(scope, axis, name, *columns))
+        result.append(Series(*key[:3], *columns))
     return result
 
 
-def _columns(names: tuple[str, ...], rows: list[Any]) -> Iterator[tuple[str, bool, list[Any]]]:
-    """For each name, whether these values are numbers, and their order, steps, times and selves."""
-    orders, steps, wall_times, table = zip(*rows, strict=True)
-    moments = [np.array(orders), np.array(steps, np.int64), np.array(wall_times, np.float64)]
-    for name, column in zip(names, zip(*table, strict=True), strict=True):
-        if NUMBERS.issuperset(map(type, column)):
-            yield name, True, [*moments, _floats(column)]
-            continue
-        objects = np.fromiter(column, object)
-        numeric = np.array([type(value) in NUMBERS for value in column])
-        yield name, False, [array[~numeric] for array in (*moments, objects)]
-        if numeric.any():
-            yield name, True, [*(array[numeric] for array in moments), _floats(objects[numeric])]
+def split_by_type(moments: list[Any], column: Sequence[Any]) -> Iterator[tuple[bool, list[Any]]]:
+    """A column's numbers, and its other values, each as a piece. None is no value."""
+    if NUMBERS.issuperset(map(type, column)):
+        yield True, [*moments, _floats(column)]
+        return
+    objects = np.fromiter(column, object)
+    numeric = np.array([type(value) in NUMBERS for value in column])
+    if (other := ~numeric & np.array([value is not None for value in column])).any():
+        yield False, [array[other] for array in (*moments, objects)]
+    if numeric.any():
+        yield True, [*(array[numeric] for array in moments), _floats(objects[numeric])]
 
 
 def _floats(numbers: Any) -> NDArray[np.float64]:

@@ -4,20 +4,20 @@ import re
 import struct
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from google_crc32c import value as crc32c
 
-from composable_logs.core.errors import warn
 from composable_logs.core.record import Value
 from composable_logs.formats import summaries
 from composable_logs.formats.protobuf import double, fields, nested, read_varint, varint
 from composable_logs.run.params import flat_params
 
 PATTERN = "*tfevents*"
-Event: TypeAlias = tuple[float, int, tuple[str, ...], tuple[Value, ...]]
+#: The frame's place in its file, the wall time, the step, the tags and the values.
+Event: TypeAlias = tuple[int, float, int, tuple[str, ...], tuple[Value, ...]]
 
 _WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = 1, 2, 3, 5
 _START = struct.Struct("<BdB")
@@ -75,51 +75,49 @@ class Scalars:
         return parts[1::2] if parts[::2] == self._prefixes else None
 
 
-def whole_frames(path: Path) -> Iterator[bytes]:
-    """The frames up to the first that is cut off or fails its checksum."""
+def whole_frames(file: BinaryIO) -> Generator[bytes, None, bool]:
+    """The frames up to the first that is cut off or fails its checksum. Returns if one failed."""
     lengths: dict[bytes, int] = {}
-    with path.open("rb") as file:
-        while len(head := file.read(12)) == 12:
-            if (length := lengths.get(head)) is None:
-                length = _LENGTH.unpack(head)[0]
-                if head != _head(length):
-                    break
-                lengths[head] = length
-            rest = file.read(length + 4)
-            if len(rest) < length + 4:
-                return
-            if _masked(rest[:-4]) != _CHECK.unpack_from(rest, length)[0]:
-                break
-            yield head + rest
-        else:
-            return
-    warn(f"{path} fails a checksum; only what comes before that is read")
+    while len(head := file.read(12)) == 12:
+        if (length := lengths.get(head)) is None:
+            length = _LENGTH.unpack(head)[0]
+            if head != _head(length):
+                return True
+            lengths[head] = length
+        rest = file.read(length + 4)
+        if len(rest) < length + 4:
+            return False
+        if _masked(rest[:-4]) != _CHECK.unpack_from(rest, length)[0]:
+            return True
+        yield head + rest
+    return False
 
 
 def decode(frames: Iterable[bytes]) -> Iterator[Event]:
-    """Wall time, step, tags and values of each event that has values."""
+    """Each event that has values."""
     layouts: dict[int, list[Scalars]] = {}
-    for frame in frames:
+    for place, frame in enumerate(frames):
         if len(frame) > 26 and frame[12] == 9 and frame[21] == 16:
             step, at = read_varint(frame, 22)
             for layout in layouts.get(len(frame) - 4 - at, ()):
                 if (scalars := layout.values(frame, at)) is not None:
-                    yield _START.unpack_from(frame, 12)[1], step, layout.tags, scalars
+                    yield place, _START.unpack_from(frame, 12)[1], step, layout.tags, scalars
                     break
             else:
-                yield from _decode_any(frame, layouts)
+                yield from _decode_any(place, frame, layouts)
         else:
-            yield from _decode_any(frame, layouts)
+            yield from _decode_any(place, frame, layouts)
 
 
-def _decode_any(frame: bytes, layouts: dict[int, list[Scalars]]) -> Iterator[Event]:
+def _decode_any(place: int, frame: bytes, layouts: dict[int, list[Scalars]]) -> Iterator[Event]:
     event = dict(fields(frame[12:-4]))
     pairs = [summaries.decode(message) for _, message in fields(event.get(_SUMMARY, b""))]
     if found := {tag: value for tag, value in pairs if value is not None}:
         if all(type(value) is float for value in found.values()):
             layout = Scalars(tuple(found))
             layouts[layout.size] = [layout, *layouts.get(layout.size, ())][:16]
-        yield event.get(_WALL_TIME, 0.0), event.get(_STEP, 0), tuple(found), tuple(found.values())
+        moment = event.get(_WALL_TIME, 0.0), event.get(_STEP, 0)
+        yield place, *moment, tuple(found), tuple(found.values())
 
 
 def _event_frame(wall_time: float, step: int, summary: bytes) -> bytes:

@@ -7,7 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import TypeAlias
 
-from composable_logs.core.disk import Journal
+from composable_logs.core.disk import JsonLines
+from composable_logs.core.errors import LoggingError, OutsidePath
 
 Key: TypeAlias = tuple[str, ...]
 
@@ -26,15 +27,19 @@ def fold_case(label: str) -> str:
 class Labels:
     """Gives each key one label for good, and keeps the pairs in a file for readers."""
 
-    def __init__(self, path: Path, fold: Callable[[str], str] = str) -> None:
-        self._journal = Journal(path)
-        self._fold = fold
+    def __init__(self, path: Path, *, of_files: bool = False) -> None:
+        self._file = JsonLines(path)
+        self._fold: Callable[[str], str] = fold_case if of_files else str
         self._labels: dict[Key, str] = {}
         self._keys: dict[str, Key] = {}
         self._taken: set[str] = set()
         self.unsynced = False
-        for label, *key in self._journal.read():
-            self.adopt(tuple(key), label)
+        for line in self._file.read():
+            if not (isinstance(line, list) and line and all(type(part) is str for part in line)):
+                raise LoggingError(f"{path} is damaged: it has the line {line!r:.80}")
+            if of_files and (Path(line[0]).name != line[0] or line[0][:1] in "."):
+                raise OutsidePath(f"{path} names {line[0]!r}, which is no file in its directory")
+            self.adopt(tuple(line[1:]), line[0])
 
     def key(self, label: str) -> Key | None:
         return self._keys.get(label)
@@ -54,12 +59,12 @@ class Labels:
             options = (f"{stem}{suffix}" if n == 1 else f"{stem}-{n}{suffix}" for n in count(1))
             label = next(option for option in options if self._fold(option) not in self._taken)
             if not evident or label != stem + suffix:
-                self._journal.add([label, *key])
+                self._file.add([label, *key])
                 self.unsynced = True
             self.adopt(key, label)
         return label
 
     def sync(self) -> None:
         if self.unsynced:
-            self._journal.sync()
+            self._file.sync()
             self.unsynced = False

@@ -1,21 +1,25 @@
 """d3rlpy's layout: `params.json`, a CSV a metric, a CSV a parameter's gradients, and models."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+import codecs
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from composable_logs.core import disk
-from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, Value, series_name
 from composable_logs.formats import cells
-from composable_logs.formats.labels import Key, Labels, file_stem, fold_case
-from composable_logs.formats.rows import whole_rows
+from composable_logs.formats.labels import Key, Labels, file_stem
 
 GRADIENT_HEADER = b"epoch,step,min,max,mean,std\n"
 #: The scope of the records that carry a d3rlpy model's gradients.
 GRADIENT_SCOPE = "gradients"
+PARAMS_FILE = "params.json"
+NAMES_FILE = ".file-names"
+# d3rlpy has the epoch in every row and no file for it, so that series is kept out of sight.
+EPOCH_FILE = ".epoch"
+EPOCH_SERIES = (DEFAULT_SCOPE, DEFAULT_AXIS, "epoch")
 
 
 class MetricFiles:
@@ -23,8 +27,9 @@ class MetricFiles:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.labels = Labels(directory / ".file-names", fold_case)
-        for path in sorted(directory.glob("*.csv")):
+        paths = sorted(directory.glob("*.csv"))  # first, as a label is written before its file
+        self.labels = Labels(directory / NAMES_FILE, of_files=True)
+        for path in paths:
             if self.labels.key(path.name) is None:
                 self.labels.adopt(_evident_key(path), path.name)
 
@@ -42,9 +47,10 @@ class MetricFiles:
         key = self.labels.key(file) or _evident_key(self.directory / file)
         return key if len(key) == 3 else None
 
-    def write_params(self, params: Mapping[str, Any]) -> None:
-        disk.make_dir(self.directory)
-        disk.write_json(self.directory / "params.json", params)
+
+def write_params(directory: Path, params: Mapping[str, Any]) -> None:
+    disk.make_dir(directory)
+    disk.write_json(directory / PARAMS_FILE, params)
 
 
 def model_path(directory: Path, number: int) -> Path:
@@ -59,23 +65,9 @@ def gradient_row(epoch: int, step: int, gradient: Histogram) -> bytes:
     return cells.join(map(str, (epoch, step, *gradient.distribution[2:])))
 
 
-def read_metric(path: Path, start: int, stop: int | None) -> Iterator[tuple[int, Value]]:
-    for number, row in enumerate(islice(whole_rows(path), start, stop), start + 1):
-        try:
-            _, step, value = cells.split(row)
-            yield cells.read_step(step), _number(value)
-        except ValueError as error:
-            raise LoggingError(
-                f"{path}, row {number}: expected epoch,step,value with commas between and "
-                f"decimal points, and found {row[:80]!r} ({error})"
-            ) from error
-
-
-def _number(cell: str) -> Value:
-    return int(cell) if cell.lstrip("-").isdecimal() else float(cell)
-
-
 def _evident_key(path: Path) -> Key:
-    if path.name.endswith("_grad.csv") and next(whole_rows(path), GRADIENT_HEADER)[:1] == b"e":
-        return (path.name.removesuffix("_grad.csv"),)
+    if path.name.endswith("_grad.csv"):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if file.read(5).lstrip(codecs.BOM_UTF8 + b'"')[:1] in b"e":
+                return (path.name.removesuffix("_grad.csv"),)
     return DEFAULT_SCOPE, DEFAULT_AXIS, path.stem

@@ -1,9 +1,10 @@
 """Keeping the logs in step with a trainer that saves and loads its own checkpoints."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from composable_logs.core.mark import NO_STATE
+from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
 
 _trained: WeakSet[LoggerManager] = WeakSet()
@@ -34,6 +35,16 @@ def start_at(manager: LoggerManager, loaded: Progress | None) -> None:
     elif is_first_training(manager) and run is not None and run.previous is not None:
         manager.resume_at(*NO_STATE)
     _trained.add(manager)
+
+
+def log_as_of(manager: LoggerManager, data: Any, step: int, trainer_step: int) -> None:
+    """`log`, where it is the trainer's step that says whether a checkpoint includes the record."""
+    if step == trainer_step:
+        manager.log(data, step)
+    else:
+        pipeline = manager._ready().recorder.pipeline
+        stream = pipeline.stream(DEFAULT_SCOPE, DEFAULT_AXIS, "interval")
+        pipeline.take_carefully(stream, data, as_step(step), trainer_step)
 
 
 def mark(manager: LoggerManager, progress: Progress, path: str | None) -> None:

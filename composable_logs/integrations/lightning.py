@@ -11,7 +11,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from composable_logs.core.errors import warn
 from composable_logs.core.record import DEFAULT_SCOPE
-from composable_logs.integrations._following import Progress, mark, mark_end, start_at
+from composable_logs.integrations._following import Progress, log_as_of, mark, mark_end, start_at
 from composable_logs.integrations._summaries import Summaries
 from composable_logs.manager.manager import LoggerManager
 
@@ -94,10 +94,12 @@ class LightningLogger(Logger):
         self.manager.flush()
 
     def _log(self, metrics: Mapping[str, Any], step: int | None) -> None:
-        if step is None:
-            trainer = self._hooks.trainer
-            step = trainer.fit_loop.epoch_loop._batches_that_stepped if trainer else 0
-        self.manager.log(metrics, step)
+        trainer = self._hooks.trainer
+        own = _logged_step(trainer) if trainer else 0
+        if step is None or trainer is None or trainer.state.fn != TrainerFn.FITTING:
+            self.manager.log(metrics, own if step is None else step)
+        else:  # `self.log("step", ...)` may have chosen it, so it may say nothing of the progress
+            log_as_of(self.manager, metrics, step, own)
 
 
 class _Hooks(Callback):
@@ -167,6 +169,11 @@ class _Hooks(Callback):
 
 def _validated(trainer: Trainer) -> dict[int, int]:
     return trainer.fit_loop.epoch_loop.val_loop._seen_batches_per_dataloader
+
+
+def _logged_step(trainer: Trainer) -> int:
+    """The step that Lightning gives to what it logs now, unless the module names another."""
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
 
 
 def _progress(trainer: Trainer) -> Progress:

@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, Unpack
 
-from composable_logs.core.backend import Backend, RunInfo, Status
+from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import printable
 from composable_logs.core.options import RouteOptions
 from composable_logs.core.record import NUMBERS, Record, Value
+from composable_logs.loggers.backend import Backend
 
 _MOST_VALUES = 24
 _MOST_LINES = 20

@@ -1,83 +1,68 @@
 """`csv/<scope>.csv`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from io import BufferedReader
+from itertools import groupby
+from operator import itemgetter
+from typing import ClassVar
 
-from composable_logs.core.file_store import Chunks, FileStore
-from composable_logs.core.record import NUMBERS, Record, series_name
-from composable_logs.core.series import Series
-from composable_logs.formats.labels import Labels, file_stem, fold_case
-from composable_logs.formats.table import Table
+from composable_logs.core.backend import Status
+from composable_logs.core.record import Record
+from composable_logs.formats.labels import Labels, file_stem
+from composable_logs.formats.sums import Extent
+from composable_logs.formats.table import TableWriter, written_rows
+from composable_logs.loggers.file_store import Chunks, FileStore
+from composable_logs.readers.csv import CsvReader
 
 
 class CsvLogger(FileStore):
     """A wide CSV file for each scope: the axis, `wall_time`, then a column a metric."""
 
-    kind = "csv"
-    holds = NUMBERS | {str}
-    exactness = 4
-    _suffix = ".csv"
-    _indexed = False
+    _reader_class: ClassVar[type[CsvReader]] = CsvReader
+    kind, holds, exactness = CsvReader.kind, CsvReader.holds, CsvReader.exactness
 
-    def sync(self) -> None:
-        self._labels.sync()
-        super().sync()
+    def own_reader(self) -> CsvReader:
+        return self._reader_class(self.log_dir, self.kind)
 
-    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
-        def is_wanted(scope: str, name: str) -> bool:
-            return wanted is None or wanted(series_name(scope, name))
+    def finish(self, status: Status) -> None:
+        for name in list(self._measured()) if self.may_write else ():
+            self._table(name).tidy()
 
-        return [
-            series
-            for table in map(self._table, self._files())
-            if any(is_wanted(table.scope, name) for name in table.names)
-            for series in table.series()
-            if is_wanted(series.scope, series.name)
-        ]
-
-    def _files(self) -> list[str]:
-        return self._glob(f"*{self._suffix}")
-
-    def _frames(self, name: str) -> Iterator[bytes]:
-        return self._table(name).rows()
+    def _frames(self, file: BufferedReader) -> Iterator[bytes]:
+        return written_rows(file)
 
     def _kept_frames(self, name: str, keep: int) -> Iterator[bytes]:
         return self._table(name).first_rows(keep)
 
-    def _decode(self, name: str, start: int, stop: int | None) -> Iterator[Record]:
-        return self._table(name).records(start, stop)
-
     def _encode(self, records: Sequence[Record]) -> Chunks:
-        streams = defaultdict(list)
-        for record in records:
-            streams[record[:2]].append(record)
-        rows, chunks = self.position(), {}
-        for (scope, axis), batch in streams.items():
-            name = self._labels.label((scope, axis), file_stem(scope), self._suffix)
-            chunks[name] = self._table(name).encode(batch, rows.get(name, 0))
+        streams: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        for stream, group in groupby(records, itemgetter(0, 1)):
+            streams[stream] += group
+        chunks = {}
+        for stream, batch in streams.items():
+            name = self._labels.label(stream, file_stem(stream[0]), self._reader_class.suffix)
+            extent = self._measured().get(name, Extent())
+            self._expect_size(name, extent.size)
+            chunks[name] = self._table(name).encode(batch, extent.frames)
         return chunks
 
     def _forget(self) -> None:
         self._tables.clear()
         vars(self).pop("_labels", None)
 
-    def _table(self, name: str) -> Table:
+    def _table(self, name: str) -> TableWriter:
         if name not in self._tables:
-            key = self._labels.key(name)
-            scope, axis = key or (name.removesuffix(self._suffix), None)
-            self._tables[name] = Table(self.log_dir / name, scope, axis, self._indexed)
+            _, axis = self._labels.key(name) or ()
+            indexed, rewrite = self._reader_class.indexed, partial(self._rewrite, name)
+            self._tables[name] = TableWriter(self.log_dir / name, axis, indexed, rewrite)
         return self._tables[name]
 
     @cached_property
-    def _tables(self) -> dict[str, Table]:
+    def _tables(self) -> dict[str, TableWriter]:
         return {}
 
     @cached_property
     def _labels(self) -> Labels:
-        labels = Labels(self.log_dir / f".{self.kind}-names", fold_case)
-        for name in self._files():
-            if labels.key(name) is None:
-                table = Table(self.log_dir / name, name[: -len(self._suffix)], None, self._indexed)
-                labels.adopt((table.scope, table.axis), name)
-        return labels
+        return self.own_reader().labels()

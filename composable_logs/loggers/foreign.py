@@ -9,15 +9,18 @@ import numpy as np
 
 from composable_logs.adapters.file import FileAdapter
 from composable_logs.adapters.protocols import LoggerAdapter
-from composable_logs.core.backend import Backend, RunInfo, Status
+from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.base import BaseLogger, LazyLogger
 from composable_logs.core.mark import Counters, Mark, as_counters
 from composable_logs.core.media import Array
 from composable_logs.core.record import DEFAULT_SCOPE, Record, series_name
 from composable_logs.formats.metric_files import GRADIENT_SCOPE, MetricFiles
+from composable_logs.loggers.backend import Backend
 
 
 class Foreign(Backend):
+    """Another library's logger, `inner`, behind the hooks of a backend."""
+
     def __init__(self, inner: Any) -> None:
         super().__init__()
         self.inner = inner
@@ -30,10 +33,15 @@ class ScopedChild(Foreign):
         super().__init__(inner)
         self.keeps_records = not isinstance(inner, LazyLogger)
 
+    @property
+    def in_background(self) -> bool:
+        return bool(self.background or getattr(self.inner, "background", False))
+
     def takes(self, scope: str, kind: type, exclude_arrays: bool) -> bool | None:
         if not self.keeps_records or (kind is Array and exclude_arrays):
             return None
-        return kind is Array or kind in self.holds
+        # The journal keeps an array as its histogram, which is of no use to such a logger.
+        return (kind is Array and not self.in_background) or kind in self.holds
 
     def append(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -50,7 +58,7 @@ class ScopedChild(Foreign):
         if flush := self._own("flush"):
             flush()
 
-    def store_mark(self, mark: Mark) -> None:
+    def hear_of_mark(self, mark: Mark) -> None:
         """The checkpoint is written by now, so the child gets a function that only names it."""
         self.inner.save_data(*mark.counters, None if mark.path is None else lambda *_: mark.path)
 

@@ -1,4 +1,4 @@
-"""`mlflow/`: the spool of an MLflow run."""
+"""`mlflow/`: the delivery of a run to MLflow."""
 
 import os
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ class MlflowLogger(ServiceLogger):
     """Sends metrics, params and status to MLflow, and images, histograms and text as artifacts.
 
     Logging never waits for the server, and closing waits `close_timeout` seconds at most. What is
-    left stays in `log_dir` for `composable-logs sync`. The caller's active MLflow run is not
+    left stays in the journal for `composable-logs sync`. The caller's active MLflow run is not
     touched. `tracking_uri` defaults to `MLFLOW_TRACKING_URI`, else to `mlflow.db` in the root.
     """
 

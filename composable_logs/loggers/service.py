@@ -1,26 +1,31 @@
-"""What the loggers of tracking services share: a local spool, and a sender that empties it."""
+"""What the loggers of tracking services share: an order, and a sender that carries it out."""
 
 import os
 import shlex
 import time
 import uuid
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
 from composable_logs.core.backend import RunInfo, Status
-from composable_logs.core.errors import require_extra, warn
+from composable_logs.core.errors import LoggingError, require_extra, warn
 from composable_logs.core.mark import Position
 from composable_logs.core.options import PathText, RouteOptions
 from composable_logs.core.record import Record
 from composable_logs.core.schema import checked
-from composable_logs.loggers.jsonl import JsonlLogger
+from composable_logs.journal.history import History
+from composable_logs.loggers.store import Store
+from composable_logs.readers.jsonl import SpoolReader
 from composable_logs.services.outbox import SERVICE_NAMES, Order, Outbox
 from composable_logs.services.sender import Sender
 
 
 class ServiceOptions(RouteOptions, total=False):
+    """The keywords that every service's logger takes."""
+
     train_interval: int
     test_interval: int
     update_interval: int
@@ -28,18 +33,20 @@ class ServiceOptions(RouteOptions, total=False):
     exclude_arrays: bool
 
 
-class ServiceLogger(JsonlLogger):
-    """A store whose records another process sends on. The service is never asked for state.
+class ServiceLogger(Store):
+    """A store whose records another process sends from the journal. It keeps no copy of them.
 
-    A sender starts on a tick or at the end, which never fall inside a rewind, and is ended by any
-    change but an append. So it only ever sees records that have survived.
+    The service is never asked for state. A sender starts on a tick or at the end, and is ended by
+    a rewind. The next one finds out whether the remote run has abandoned points.
     """
 
+    holds = SpoolReader.holds
+    reads_the_journal = True
     close_timeout: float
     _order: Order
     _run: RunInfo | None = None
     _sender: Sender | None = None
-    #: False until this attempt changes the spool, which may end in abandoned records till then.
+    #: False until this attempt writes, as the journal may end in abandoned records till then.
     _writing = False
     _warned = False
     #: A sender that keeps dying is started ever less often.
@@ -75,7 +82,31 @@ class ServiceLogger(JsonlLogger):
             *(self.kind, options, run_id, name, run.experiment_name, dict(run.params)),
             *(run.sweep_id, run.rank, run_dir, root_dir, uuid.uuid4().hex),
             created=before.created if before and before.id == run_id else time.time(),
+            journal=os.path.relpath(self._journal_dir().resolve(), here),
+            child=self._link.name if self._link else "",
         )
+
+    def _journal_dir(self) -> Path:
+        if self._link is None or self._link.journal_dir is None:
+            raise LoggingError(f"{type(self).__name__} sends from a journal: log to it, or replay")
+        return self._link.journal_dir
+
+    def own_reader(self) -> SpoolReader:
+        return SpoolReader(self.log_dir, self.kind)
+
+    def append(self, records: Sequence[Record]) -> None:
+        """The sender finds them in the journal."""
+
+    def position(self) -> Position:
+        return {}
+
+    def read(
+        self, since: Position | None = None, until: Position | None = None
+    ) -> Iterator[Record]:
+        outbox = Outbox(self.log_dir)
+        if outbox.has_order():
+            for batch in iter(outbox.tail(outbox.order()).take, []):
+                yield from batch
 
     def write_params(self, params: Mapping[str, Any]) -> None:
         self._order = replace(self._order, params=dict(params))
@@ -83,14 +114,12 @@ class ServiceLogger(JsonlLogger):
             self._outbox.put_order(self._order)
 
     def truncate(self, position: Position) -> None:
-        # Every first append comes here too. The order goes first, so that a kill cannot leave an
-        # earlier attempt's status on this one's records.
-        if self._run and not self._writing:
-            self._outbox.put_order(self._order)
-            self._writing = True
-        super().truncate(position)
+        """Called when the attempt begins to write, and at each rewind."""
+        self._end_sender()
+        self._outbox.put_order(self._order)
+        self._writing = True
 
-    def _forget(self) -> None:
+    def _end_sender(self) -> None:
         if self._sender:
             self._sender.kill()
             self._sender = None
@@ -102,33 +131,30 @@ class ServiceLogger(JsonlLogger):
             self._warned = True
             warn(
                 f"{SERVICE_NAMES[self.kind]} is not taking this run ({trouble}). Training goes on, "
-                f"and the records wait in {self.log_dir}"
+                f"and the records wait in {self._journal_dir()}"
             )
         sending = self._sender is not None and self._sender.exit_code() is None
         if not sending and (now := time.monotonic()) >= self._next_launch:
             self._next_launch, self._patience = now + self._patience, 2 * self._patience
             self._sender = Sender(self._outbox, self._environment, live=True)
 
-    def _store_record(self, record: Record, setting: str | None) -> None:
-        super()._store_record(record, setting)
-        self.tick()  # alone, there is no manager to do it
-
     def finish(self, status: Status) -> None:
         deadline, outbox = time.monotonic() + self.close_timeout, self._outbox
         try:
-            if self.may_write:
-                outbox.put_order(replace(self._order, status=status, ended=time.time()))
+            if self._writing:
+                end = History.read(self._journal_dir(), self._order.rank).end
+                outbox.put_order(replace(self._order, status=status, ended=time.time(), until=end))
             elif not outbox.has_order() or outbox.order().status != "finished":
                 return
             # One that is running may turn out to be dying, so a new one gets a turn after it.
             if sender := self._sender:
-                sender.wait(max(deadline - time.monotonic(), 0))
+                sender.wait(deadline - time.monotonic(), self._report_progress)
             if not (sender and sender.exit_code() == 0) and time.monotonic() < deadline:
                 sender = self._sender = Sender(outbox, self._environment, live=True)
-                sender.wait(max(deadline - time.monotonic(), 0))
+                sender.wait(deadline - time.monotonic(), self._report_progress)
         finally:
-            self._forget()
-            self._writing = self._tidy = False
+            self._end_sender()
+            self._writing = False
         if not (sender and sender.exit_code() == 0) and (left := outbox.left()):
             why = sender and sender.trouble()
             why = why or f"logger.{self.kind}.close_timeout, {self.close_timeout:g} s, is over"

@@ -1,18 +1,18 @@
 """`tensorboard/`: one TensorBoard run."""
 
 import struct
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from io import BufferedReader
 from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
-from composable_logs.core.file_store import Chunks, FileStore
 from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record, Value, series_name, split_series
+from composable_logs.core.record import NUMBERS, Record, Value, series_name
 from composable_logs.formats import events
 from composable_logs.formats.labels import Labels
+from composable_logs.loggers.file_store import Chunks, FileStore
+from composable_logs.readers.tensorboard import NAMES_FILE, TensorboardReader
 
 
 class TensorboardLogger(FileStore):
@@ -21,31 +21,26 @@ class TensorboardLogger(FileStore):
     Each attempt writes a new event file, since TensorBoard does not go back in one it has read.
     """
 
-    kind = "tensorboard"
-    holds = NUMBERS | {str, Image, Histogram}
-    exactness = 1
+    _reader_class = TensorboardReader
+    kind, holds = TensorboardReader.kind, TensorboardReader.holds
+    exactness = TensorboardReader.exactness
     _params: Mapping[str, Any] = {}
     _file: str | None = None
 
     def start(self, run: RunInfo) -> None:
+        super().start(run)
         self._params = run.params
 
     def write_params(self, params: Mapping[str, Any]) -> None:
         self._params = params
 
-    def sync(self) -> None:
-        self._labels.sync()
-        super().sync()
-
     def finish(self, status: Status) -> None:
         if self.may_write and self._params and not self.position():
             self.append([])
+            self.sync()
 
-    def _files(self) -> list[str]:
-        return self._glob(events.PATTERN)
-
-    def _frames(self, name: str) -> Iterator[bytes]:
-        return events.whole_frames(self.log_dir / name)
+    def _frames(self, file: BufferedReader) -> Iterator[bytes]:
+        return events.whole_frames(file)
 
     def _encode(self, records: Sequence[Record]) -> Chunks:
         frames = []
@@ -73,23 +68,6 @@ class TensorboardLogger(FileStore):
         key = record.scope, record.axis, name, kind.lower()
         return self._labels.label(key, series_name(record.scope, name) or "_")
 
-    def _decode(self, name: str, start: int, stop: int | None) -> Iterator[Record]:
-        known: dict[tuple[str, ...], list[tuple[str, str, tuple[str, ...], list[int]]]] = {}
-        for wall_time, step, tags, values in events.decode(islice(self._frames(name), start, stop)):
-            if (streams := known.get(tags)) is None:
-                streams = known[tags] = self._streams(tags)
-            for scope, axis, names, places in streams:
-                own = values if len(streams) == 1 else tuple(values[i] for i in places)
-                yield Record(scope, axis, step, wall_time, names, own)
-
-    def _streams(self, tags: tuple[str, ...]) -> list[tuple[str, str, tuple[str, ...], list[int]]]:
-        """Sort an event's tags by scope and axis, of which our own events have one."""
-        streams: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-        for place, tag in enumerate(tags):
-            scope, axis, name, *_ = self._labels.key(tag) or split_series(tag)
-            streams[scope, axis][name] = place
-        return [(*key, tuple(names), list(names.values())) for key, names in streams.items()]
-
     def _forget(self) -> None:
         self._file = None
         self._layouts.clear()
@@ -101,4 +79,4 @@ class TensorboardLogger(FileStore):
 
     @cached_property
     def _labels(self) -> Labels:
-        return Labels(self.log_dir / ".tensorboard-names")
+        return Labels(self.log_dir / NAMES_FILE)

@@ -1,4 +1,4 @@
-"""`wandb/`: the spool of a Weights & Biases run."""
+"""`wandb/`: the delivery of a run to Weights & Biases."""
 
 import os
 import re
@@ -18,7 +18,7 @@ class WandbLogger(ServiceLogger):
     """Sends every kind of value, the params and the status to W&B, each scope on its own x axis.
 
     Logging never waits for the service or for a login, and closing waits `close_timeout` seconds
-    at most. What is left stays in `log_dir` for `composable-logs sync`. A setting that is not
+    at most. What is left stays in the journal for `composable-logs sync`. A setting that is not
     given comes from W&B's environment variable for it.
     """
 

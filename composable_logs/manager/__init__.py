@@ -1,1 +1,1 @@
-"""Fan-out, routes, checkpoints and the choice of restore state."""
+"""`LoggerManager`: the public calls, and how it comes by its children and its run."""

@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NoReturn, Self, Unpack
 
-from composable_logs.core.backend import Status, save_is_due
+from composable_logs.attempt.attempt import Attempt
+from composable_logs.bridges.d3rlpy import AdapterFactory
+from composable_logs.core.backend import Status
 from composable_logs.core.errors import warn
-from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters
+from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters, save_is_due
 from composable_logs.core.options import CHILD_SCHEMA, PathText, RouteOptions
 from composable_logs.core.record import (
     DEFAULT_AXIS,
@@ -20,14 +23,13 @@ from composable_logs.core.record import (
 )
 from composable_logs.core.schema import checked
 from composable_logs.core.series import to_scoped_arrays
-from composable_logs.loggers.kinds import sources
-from composable_logs.manager.attempt import Attempt
-from composable_logs.manager.d3rlpy import ManagerAdapterFactory
+from composable_logs.host.status import status_after
 from composable_logs.manager.owner import RunOwner
-from composable_logs.manager.process import status_after
-from composable_logs.manager.stream import Stream
-from composable_logs.run.job import Job
-from composable_logs.run.params import plain_params, split_params
+from composable_logs.pipeline.shapes import Shapes
+from composable_logs.pipeline.stream import Stream
+from composable_logs.readers.stored import StoredRun
+from composable_logs.run.job import Job, split_params
+from composable_logs.run.params import plain_params
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RUN_SCHEMA, RunOptions, RunSettings
 
@@ -67,11 +69,11 @@ class LoggerManager(RunOwner):
         defaults = {key: value for key, value in given.items() if key in CHILD_SCHEMA}
         super().__init__(loggers or (), settings, job, defaults)
         self._handling = sys.exception()
-        self._factory = ManagerAdapterFactory(self)
+        self._factory = AdapterFactory(self, self._ready, partial(self._mark, consulted=True))
         # Until the first record these stand in for the real ones, and send every call on.
         self._take = self._take_first
         self._train, self._training, self._test, self._update, self._info = (
-            Stream(scope, *SCOPED[scope]) for scope in SCOPED
+            Stream(scope, *SCOPED[scope], Shapes()) for scope in SCOPED
         )
         self._logs: dict[str, Stream] = {}
 
@@ -105,14 +107,16 @@ class LoggerManager(RunOwner):
 
     def write(self, step_type: str, step: int, data: Any) -> None:
         """Log to `"scope/axis"`, past every gate and reducer."""
-        stream = self._ready().fanout.stream(*split_step_type(step_type), None)
+        stream = self._ready(to_log=True).recorder.pipeline.stream(
+            *split_step_type(step_type), None
+        )
         self._take(stream, data, step)
 
     def log_params(self, params: Any) -> None:
         """Add a trainer's hyperparameters to the run's. They play no part in matching a run."""
         self._ready().add_params(plain_params(params, Secrets(self._settings.secret_keys)))
 
-    def adapter_factory(self) -> ManagerAdapterFactory:
+    def adapter_factory(self) -> AdapterFactory:
         """What d3rlpy's `fit` and `fit_online` take as `logger_adapter`."""
         return self._factory
 
@@ -142,7 +146,7 @@ class LoggerManager(RunOwner):
         What was logged after that checkpoint is set aside when this attempt first logs or saves.
         """
         attempt = self._open()
-        with attempt.call("restore_data"):
+        with attempt.recorder.call("restore_data"):
             attempt.checkpoints.restore()
         return self._counters()
 
@@ -172,7 +176,7 @@ class LoggerManager(RunOwner):
         judged by its step, with `step` as in `mark_checkpoint`.
         """
         counters, attempt = as_counters(epoch, env_step, gradient_step), self._ready()
-        with attempt.call("resume_at"):
+        with attempt.recorder.call("resume_at"):
             attempt.checkpoints.resume_at(counters, None if step is None else as_step(step))
 
     @property
@@ -187,8 +191,8 @@ class LoggerManager(RunOwner):
     @staticmethod
     def restore_logged_data(log_path: PathText) -> dict[str, Any]:
         """A run's records as `{scope: {axis: array, name: array}}`. A scope's arrays line up."""
-        stores = sources(Path(log_path))
-        return to_scoped_arrays(next(iter(stores.values())).read()) if stores else {}
+        run = StoredRun.open(Path(log_path))
+        return to_scoped_arrays(run.records(name)) if (name := run.default_source()) else {}
 
     # The run
 
@@ -198,7 +202,7 @@ class LoggerManager(RunOwner):
         while owner._outer:
             owner = owner._outer[0]
         if owner._attempt:
-            owner._attempt.flush()
+            owner._attempt.recorder.flush()
 
     def close(self, status: Status | None = None) -> None:
         """End the run. Its status follows from the exception being handled, unless it is given."""
@@ -231,32 +235,36 @@ class LoggerManager(RunOwner):
             return
         if self._is_ready and len(self.loggers) > len(self._attached):
             warn("a logger was appended to .loggers after the first record, and got nothing")
-        attempt = self._ready()
+        attempt = self._ready(to_log=True)
         attempt.close(status or status_after(error, signalled=attempt.signalled))
 
     # Starting
 
-    def _ready(self) -> Attempt:
+    def _ready(self, *, to_log: bool = False) -> Attempt:
         """The attempt, to which no more children can be added."""
         if not self._is_ready:
             with self._opening:
-                fanout = self._open().fanout
-                streams = [fanout.stream(scope, *SCOPED[scope]) for scope in SCOPED]
+                pipeline = self._open(to_log=to_log).recorder.pipeline
+                streams = [pipeline.stream(scope, *SCOPED[scope]) for scope in SCOPED]
                 self._train, self._training, self._test, self._update, self._info = streams
-                self._gates.update({stream.key: stream for stream in streams})  # type: ignore[misc]
-                self._take, self._is_ready = fanout.take, True
+                self._take, self._is_ready = pipeline.take, True
         assert self._attempt is not None
         return self._attempt
 
     def _take_first(self, stream: Stream, data: Any, step: int) -> None:
-        fanout = self._ready().fanout
-        fanout.take(fanout.streams[stream.key], data, step)
+        pipeline = self._ready(to_log=True).recorder.pipeline
+        pipeline.take(pipeline.stream(stream.scope, stream.axis, stream.gate), data, step)
 
     def _log_stream(self, scope: str) -> Stream:
         if not isinstance(scope, str) or not scope:
             raise ValueError(f"a scope is a name such as 'eval', not {scope!r}")
-        self._logs[scope] = self._ready().fanout.stream(scope, DEFAULT_AXIS, "interval")
+        pipeline = self._ready(to_log=True).recorder.pipeline
+        self._logs[scope] = pipeline.stream(scope, DEFAULT_AXIS, "interval")
         return self._logs[scope]
+
+    def _last_step(self, key: str) -> int | None:
+        streams = self._attempt.recorder.pipeline.streams.by_key if self._attempt else {}
+        return streams[key].last if key in streams else None
 
     def _counters(self) -> Counters:
         mark = self._mark(consulted=True)

@@ -6,11 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from composable_logs.attempt.attempt import Attempt
+from composable_logs.children.child import Child
 from composable_logs.core.errors import ConfigError, LoggingError, suggest
 from composable_logs.core.mark import Mark
-from composable_logs.manager.attempt import Attempt
-from composable_logs.manager.children import Child, Group, collect, named
-from composable_logs.manager.choice import POLICIES
+from composable_logs.host import process
+from composable_logs.host.forks import Inbox
+from composable_logs.manager.members import Group, collect, named
+from composable_logs.restore.choice import POLICIES
 from composable_logs.run.job import Job
 from composable_logs.run.naming import run_name
 from composable_logs.run.ranks import Launch
@@ -19,6 +22,8 @@ from composable_logs.run.settings import RunSettings
 
 
 class RunOwner(Group):
+    """The half of a manager that holds its children and opens its attempt."""
+
     def __init__(
         self,
         loggers: Mapping[str, Any] | Iterable[Any],
@@ -40,6 +45,7 @@ class RunOwner(Group):
         self._is_ready = False
         #: The manager whose run this one has joined, and its name there.
         self._outer: tuple[RunOwner, str] | None = None
+        self._inbox = Inbox(self._after_fork, self._at_exit, enabled=settings.process_hooks)
 
     @property
     def run_dir(self) -> Path:
@@ -67,22 +73,31 @@ class RunOwner(Group):
             raise ConfigError(f"logging.restore_from is {policy!r}. {suggest(policy, known)}")
         return children
 
-    def _open(self) -> Attempt:
-        """Claim or resume the run, and attach the children so far."""
+    def _open(self, *, to_log: bool = False) -> Attempt:
+        """Claim or resume the run, and attach the children so far.
+
+        A forked worker whose first call is `to_log` leaves that to its parent, and sends it the
+        records. One that begins in any other way is taken to be the manager's only user.
+        """
         with self._opening:
             if self._outer:
                 raise LoggingError("this manager is the child of another: log through that one")
             if self._attempt and (self._is_ready or len(self.loggers) == len(self._attached)):
                 return self._attempt
             children, launch = self._children(), Launch.detect()
+            sends = self._inbox.in_worker and to_log and self._inbox.owner_is_alive()
+            if self._inbox.in_worker and not sends and self._attempt is None:
+                self._inbox.take_over()
             if self._attempt and self._attempt.run:
                 self._attempt.attach(children)
+            elif sends:
+                self._attempt = Attempt(None, children, self._settings, self._inbox)
             elif children and (launch.rank == 0 or self._settings.ranks == "all"):
                 roots = [child.root for child in children if child.root and not child.fixed_dir]
                 run = Run(self._root(), roots, self._settings, self._job, launch)
-                self._attempt = Attempt(run, children, self._settings)
+                self._attempt = Attempt(run, children, self._settings, self._inbox)
             else:
-                self._attempt = Attempt(None, (), self._settings)
+                self._attempt = Attempt(None, (), self._settings, self._inbox)
             self._attached = list(self.loggers)
             self._adopt()
             return self._attempt
@@ -90,19 +105,35 @@ class RunOwner(Group):
     def _adopt(self) -> None:
         for name, logger in named(self.loggers, self._names):
             if isinstance(logger, RunOwner) and logger._members() is not None:
-                logger._outer = self, name
-                logger._adopt()
+                logger._join(self, name)
+
+    def _join(self, outer: "RunOwner", name: str) -> None:
+        self._outer = outer, name
+        self._inbox.close()
+        self._adopt()
+
+    def _after_fork(self) -> None:
+        self._opening = threading.RLock()
+        if self._attempt:
+            self._attempt.recorder.become_worker()
+
+    def _at_exit(self) -> None:
+        """Only workers have logged."""
+        if self._attempt is None:
+            self._open()
+            process.close_at_exit()
 
     def _mark(self, *, consulted: bool = False) -> Mark | None:
         """The checkpoint that was last restored or saved."""
         if self._outer:
             return self._outer[0]._mark(consulted=consulted)
         attempt = self._open()
-        attempt.checkpoints.consulted |= consulted
-        follows = attempt.run is None and attempt.checkpoints.mark is None and self._settings.resume
+        if consulted:
+            attempt.checkpoints.consult()
+        follows = attempt.run is None and attempt.recorder.mark is None and self._settings.resume
         if follows and self._followed and (restored := self._followed.attempt["restored"]):
-            attempt.checkpoints.mark = Mark(**restored)
-        return attempt.checkpoints.mark
+            return Mark.from_json(restored)
+        return attempt.recorder.mark
 
     @cached_property
     def _followed(self) -> Run | None:

@@ -1,11 +1,11 @@
 """The lock that says a process is writing a run. The system drops it when that process dies."""
 
 import fcntl
-import os
 import time
 from pathlib import Path
 
 from composable_logs.core.errors import LoggingError, warn
+from composable_logs.host import forks
 
 _held: set["RunLock"] = set()
 
@@ -48,10 +48,10 @@ def is_locked(directory: Path) -> bool:
     return False
 
 
-def _let_go_after_fork() -> None:
+def _let_go() -> None:
     # A forked worker shares the lock, and might outlive a parent that is killed.
     for lock in list(_held):
         lock.release()
 
 
-os.register_at_fork(after_in_child=_let_go_after_fork)
+forks.call_in_workers(_let_go)

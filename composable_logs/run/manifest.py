@@ -4,17 +4,20 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.errors import LoggingError, OutsidePath
 from composable_logs.run.lock import is_locked
 from composable_logs.run.params import identity
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "run.json"
+_ATTEMPT_FIELDS = itemgetter("status", "started")
+_CHILD_FIELDS = itemgetter("dir", "kind", "home", "current")
 
 
 class NewerFormatError(LoggingError):
@@ -42,6 +45,7 @@ class Manifest:
     children: dict[str, dict[str, Any]] = field(default_factory=dict)
     progress: dict[str, int] = field(default_factory=dict)
     attempts: list[dict[str, Any]] = field(default_factory=list)
+    journal_end: int = 0
 
     @classmethod
     def read(cls, directory: Path) -> "Manifest":
@@ -53,11 +57,26 @@ class Manifest:
                     f"{path} has format version {version}, and this release of composable_logs "
                     f"reads up to {FORMAT_VERSION}. Upgrade it to open this newer run"
                 )
-            return cls(**{f.name: document[f.name] for f in fields(cls) if f.name in document})
+            run = cls(**{f.name: document[f.name] for f in fields(cls) if f.name in document})
+            run._check(path)
+            return run
         except (FileNotFoundError, NotADirectoryError):
             raise LoggingError(f"{directory} is not a run: it has no {FILE_NAME}") from None
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
             raise LoggingError(f"{path} is damaged or unreadable: {error!r}") from error
+
+    def _check(self, path: Path) -> None:
+        """What the rest of the code takes for granted. It raises what `read` reports."""
+        expected = {"name": str, "params": dict, "progress": dict, "journal_end": int}
+        for key, kind in (expected | {"volatile_params": dict, "trainer_params": list}).items():
+            if not isinstance(getattr(self, key), kind):
+                raise TypeError(f"{key} is no {kind.__name__}")
+        for attempt in (*self.attempts, self.attempts[-1]):
+            _ATTEMPT_FIELDS(attempt)
+        places = [self.name, *(_CHILD_FIELDS(child)[0] for child in self.children.values())]
+        for place in map(Path, places):
+            if place.is_absolute() or ".." in place.parts:
+                raise OutsidePath(f"{path} names {str(place)!r}, which is outside the run")
 
     def write(self, directory: Path) -> None:
         disk.write_json(directory / FILE_NAME, vars(self))

@@ -24,16 +24,6 @@ def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
     return plain
 
 
-def split_params(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[str, Any]]:
-    """An app's params, and the unresolved text of those that differ at each launch."""
-    omegaconf = sys.modules.get("omegaconf")
-    if omegaconf and omegaconf.OmegaConf.is_dict(params):
-        from composable_logs.run.resolve import config_params
-
-        return config_params(params, secrets)
-    return plain_params(params, secrets), {}
-
-
 class _Plain:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets

@@ -19,6 +19,8 @@ class RunOptions(TypedDict, total=False):
     restore_from: str
     ranks: Literal["zero", "all"]
     secret_keys: Sequence[str]
+    patience_secs: float
+    process_hooks: bool
 
 
 RUN_SCHEMA = get_type_hints(RunOptions)
@@ -26,6 +28,8 @@ RUN_SCHEMA = get_type_hints(RunOptions)
 
 @dataclass(frozen=True)
 class RunSettings:
+    """The same keys, with their defaults."""
+
     experiment_name: str | None = None
     timestamp: str = "local"
     timestamp_format: str = "%Y%m%d%H%M%S"
@@ -35,3 +39,5 @@ class RunSettings:
     restore_from: str = "consistent"
     ranks: str = "zero"
     secret_keys: Sequence[str] = ()
+    patience_secs: float = 10.0
+    process_hooks: bool = True

@@ -10,7 +10,6 @@ from pathlib import Path
 from composable_logs.services.client import locked
 from composable_logs.services.delivery import Delivery, explain
 from composable_logs.services.outbox import Outbox
-from composable_logs.services.tail import Tail
 
 _CLIENTS = {"mlflow": "Mlflow", "wandb": "Wandb"}
 #: How long a sender that has lost its parent may take to tell the service so.
@@ -20,7 +19,7 @@ _GRACE_SECONDS = 5
 def main(directory: str, writer: str, parent: str, mode: str) -> bool:
     outbox, stop = Outbox(Path(directory)), threading.Event()
     threading.Thread(target=_end_with, args=(int(parent), stop), daemon=True).start()
-    with locked(outbox.dir / ".sender-lock"), Tail(outbox.spool) as tail:
+    with locked(outbox.dir / ".sender-lock"):
         try:
             order = outbox.order()
             if order.writer != writer:
@@ -30,7 +29,7 @@ def main(directory: str, writer: str, parent: str, mode: str) -> bool:
             name = _CLIENTS[order.service]
             client = getattr(import_module(f"{__package__}.{order.service}"), name)
             return Delivery(
-                outbox, tail, client(outbox.dir, order), stop, live=mode == "live"
+                outbox, outbox.tail(order), client(outbox.dir, order), stop, live=mode == "live"
             ).run()
         except Exception as error:
             outbox.put_trouble(explain(error, []))

@@ -48,7 +48,7 @@ class Client(ABC):
 
     @abstractmethod
     def send(self, records: Sequence[Record], first: int) -> None:
-        """`first` is the number of records that come before these in the spool."""
+        """`first` is the number of records that come before these."""
 
     @abstractmethod
     def close(self, order: Order) -> None: ...

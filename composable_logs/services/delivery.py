@@ -1,8 +1,8 @@
-"""Bringing a remote run into line with a spool. The same for every service.
+"""Bringing a remote run into line with what its child took. The same for every service.
 
 A batch is noted as offered before it goes out, and as sent once the service holds it. So after
-any kill the remote run holds at least what was sent and at most what was offered. If the spool
-no longer begins with what was offered, a rewind has abandoned some of it. No service deletes a
+any kill the remote run holds at least what was sent and at most what was offered. If the records
+no longer begin with what was offered, a rewind has abandoned some of it. No service deletes a
 point, so a new remote run then takes over.
 """
 
@@ -72,7 +72,7 @@ class Delivery:
 
     def _round(self) -> bool:
         """Send what there is. Returns whether the run is over."""
-        # The order is read before the spool, so an end that it tells of comes after every record.
+        # The order is read before the records, so an end that it tells of comes after every record.
         if not self._read_order():
             return False
         if not self._open:

@@ -1,21 +1,22 @@
-"""A service child's directory: the spool, what to do with it, and how far that has got.
+"""A service child's directory: what to send where, and how far that has got.
 
-A sender writes the progress and the trouble, and only reads the spool and the order. So it and the
-job may each be killed at any moment.
+A sender writes the progress and the trouble, and only reads the journal and the order. So it and
+the job may each be killed at any moment.
 """
 
 import hashlib
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError
-from composable_logs.services.tail import START, Place, Tail
+from composable_logs.readers.jsonl import FILE_NAME, ORDER_FILE
+from composable_logs.services.tail import START, Place, Tail, journal_feed, spool_feed
 
-ORDER_FILE = "service-order.json"
 SERVICE_NAMES = {"mlflow": "MLflow", "wandb": "W&B"}
 
 
@@ -39,6 +40,11 @@ class Order:
     created: float
     ended: float | None = None
     status: Status = "running"
+    #: The way to the journal from the outbox, the child's name there, and the last entry that is
+    #: meant, once that is known. In format 1 there is none, and the records are in a spool.
+    journal: str | None = None
+    child: str = ""
+    until: int | None = None
 
     @property
     def outcome(self) -> Status:
@@ -52,11 +58,13 @@ class Order:
 
 @dataclass
 class Progress:
+    """How far the sending has got."""
+
     run_id: str
     #: How many remote runs came before this one.
     generation: int = 0
     remote: str | None = None
-    #: The service holds the spool up to `sent`, and may hold it up to `offered`.
+    #: The service holds the records up to `sent`, and may hold it up to `offered`.
     sent: Place = START
     offered: Place = START
     #: Earlier remote runs that have yet to be marked as superseded.
@@ -66,9 +74,11 @@ class Progress:
 
 
 class Outbox:
+    """The files in that directory."""
+
     def __init__(self, directory: Path) -> None:
         self.dir = directory
-        self.spool = directory / "records.jsonl"
+        self.spool = directory / FILE_NAME
         self._order = directory / ORDER_FILE
         self._progress = directory / "progress.json"
         self._trouble = directory / "trouble.txt"
@@ -114,13 +124,21 @@ class Outbox:
             with disk.replacing(self._trouble) as file:
                 file.write(text.encode(errors="replace"))
 
+    def tail(self, order: Order) -> Tail:
+        """The records that the order is about."""
+        if order.journal is None:
+            return Tail(partial(spool_feed, self.spool))
+        journal = (self.dir / order.journal).resolve()
+        if not journal.is_dir() and (order.until or self.progress(order).offered.records):
+            raise LoggingError(f"{journal} is gone, and the records are read from there")
+        return Tail(partial(journal_feed, journal, order.rank, order.child, order.until))
+
     def left(self) -> str | None:
         """In words, what the service lacks; None if it has everything."""
         order = self.order()
         progress = self.progress(order)
-        with Tail(self.spool) as tail:
-            valid = tail.go_to(progress.offered) and tail.go_to(progress.sent)
-            count = tail.count_rest()
-        if count:
+        tail = self.tail(order)
+        valid = tail.go_to(progress.offered) and tail.go_to(progress.sent)
+        if count := tail.count_rest():
             return f"{count:,} record{'s' * (count > 1)}"
         return None if valid and progress.closed == order.digest() else "the run's status"

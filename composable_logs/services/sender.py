@@ -7,7 +7,8 @@ encode, and have calls that can only be ended by a kill.
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from composable_logs.services.outbox import Outbox
@@ -36,11 +37,13 @@ class Sender:
     def exit_code(self) -> int | None:
         return self._process.poll()
 
-    def wait(self, seconds: float) -> None:
+    def wait(self, seconds: float, meanwhile: Callable[[], None] = lambda: None) -> None:
         """It has ended when this returns or raises."""
+        deadline = time.monotonic() + seconds
         try:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
+            while self.exit_code() is None and time.monotonic() < deadline:
+                meanwhile()
+                time.sleep(0.01)
         finally:
             self.kill()
 

@@ -1,20 +1,25 @@
-"""Reading a spool as it grows, and telling whether it still begins with what was read before."""
+"""Reading what a service is to get as it grows, and telling whether it still begins as it did."""
 
 import hashlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import NamedTuple, TypeAlias
 
 import orjson
 
-from composable_logs.core import codec
+from composable_logs.core import codec, disk
 from composable_logs.core.record import Record
+from composable_logs.journal import blocks
+from composable_logs.journal.history import History, Scanner, report, with_records
 
 _BATCH_BYTES = 1 << 17
-_BLOCK_BYTES = 1 << 20
+
+#: Yields records from the first, and None whenever there are no more for now.
+Feed: TypeAlias = Iterator[Record | None]
 
 
 class Place(NamedTuple):
-    """A beginning of a spool, known by its content."""
+    """A beginning of the records, known by their content as JSON lines."""
 
     records: int
     size: int
@@ -24,59 +29,70 @@ class Place(NamedTuple):
 START = Place(0, 0, hashlib.sha256().hexdigest())
 
 
-class Tail:
-    """It keeps its file open. A rewind puts a new file in its place, so the two never mix."""
+def journal_feed(directory: Path, rank: int, child: str, until: int | None) -> Feed:
+    """What a child took, up to an entry or else as the journal grows. It stops at a new rewind."""
+    scanner = Scanner(directory, rank)
+    history = History(directory, scanner.new_entries())
+    history = history if until is None else history.until(until)
+    yield from history.records(child, report)
+    while True:
+        yield None
+        new = scanner.new_entries() if until is None else []
+        if any(entry.head.rewind != history.rewind for entry in new):
+            until = history.end
+            continue
+        for entry in with_records(new):
+            yield from blocks.taken_by(child, blocks.tables_in(entry, report), report)
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file: BinaryIO | None = None
-        self._hash = hashlib.sha256()
-        self.place = START
+
+def spool_feed(path: Path) -> Feed:
+    """For a run in format 1, where the child kept a copy of its own."""
+    try:
+        for line in disk.lines(path) if path.exists() else ():
+            yield codec.from_json(orjson.loads(line))
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+    while True:
+        yield None
+
+
+class Tail:
+    """A place in a feed."""
+
+    place: Place
+
+    def __init__(self, feed: Callable[[], Feed]) -> None:
+        self._open = feed
+        self._start_again()
 
     def go_to(self, place: Place) -> bool:
-        """Whether the spool begins with that content. If it does not, go to its start."""
-        if place == self.place:
-            return True
-        self._hash, self.place = hashlib.sha256(), START
-        seen, file, wanted = hashlib.sha256(), self._at_place(), place.size
-        while file and wanted and (block := file.read(min(wanted, _BLOCK_BYTES))):
-            seen.update(block)
-            wanted -= len(block)
-        if seen.hexdigest() == place.digest:
-            self._hash, self.place = seen, place
-        return self.place == place
+        """Whether the records begin with that content. If they do not, go to their start."""
+        if place.records < self.place.records:
+            self._start_again()
+        while self.place.records < place.records and self.take(place.records - self.place.records):
+            pass
+        if not (found := self.place == place):
+            self._start_again()
+        return found
 
-    def take(self) -> list[Record]:
-        """The next whole records: about a batch's bytes, or one record if that is larger."""
-        file = self._at_place()
-        lines = file.readlines(_BATCH_BYTES) if file else []
-        if lines and not lines[-1].endswith(b"\n"):
-            lines.pop()
-        try:
-            records = [codec.from_json(orjson.loads(line)) for line in lines if not line.isspace()]
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{self._path} is damaged: {error!r}") from error
-        self._hash.update(data := b"".join(lines))
-        count, size, _ = self.place
-        self.place = Place(count + len(records), size + len(data), self._hash.hexdigest())
+    def take(self, most: int | None = None) -> list[Record]:
+        """The next records: about a batch's bytes, or one record if that is larger."""
+        records: list[Record] = []
+        size = 0
+        while size < _BATCH_BYTES and len(records) != most and (record := self._next()):
+            self._hash.update(line := codec.to_line(record))
+            records.append(record)
+            size += len(line)
+        count = self.place.records + len(records)
+        self.place = Place(count, self.place.size + size, self._hash.hexdigest())
         return records
 
     def count_rest(self) -> int:
-        file, count = self._at_place(), 0
-        while file and (block := file.read(_BLOCK_BYTES)):
-            count += block.count(b"\n")
-        return count
+        return sum(1 for _ in iter(self._next, None))
 
-    def _at_place(self) -> BinaryIO | None:
-        if self._file is None and self._path.exists():
-            self._file = self._path.open("rb")
-        if self._file:
-            self._file.seek(self.place.size)
-        return self._file
+    def _next(self) -> Record | None:
+        # The first None may end what the feed found a while ago. The second is of this moment.
+        return next(self._feed) or next(self._feed)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._file:
-            self._file.close()
+    def _start_again(self) -> None:
+        self._feed, self._hash, self.place = self._open(), hashlib.sha256(), START

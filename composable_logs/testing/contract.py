@@ -16,8 +16,8 @@ import numpy as np
 
 from composable_logs.core.media import Histogram, Image, Text
 from composable_logs.core.record import Record
-from composable_logs.core.store import Store
 from composable_logs.loggers.jsonl import JsonlLogger
+from composable_logs.loggers.store import Store
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.testing.memory import points_of
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from composable_logs.core.backend import Backend, RunInfo, Status
+from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import suggest
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import NUMBERS, Record, Value, series_name
+from composable_logs.loggers.backend import Backend
 
 
 class MemoryLogger(Backend):

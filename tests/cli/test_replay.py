@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import support
+from composable_logs.core.file_store import FileStore
 
 import composable_logs as cl
-from composable_logs.core.file_store import FileStore
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot hold")

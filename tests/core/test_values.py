@@ -80,7 +80,13 @@ def test_huge_numbers_spoil_nothing(source):
         for step, value in enumerate([1.0, 2**70, -(10**400), 1e300]):
             log.log({"x": value}, step)
     largest = math.inf if source == "tensorboard" else 1e300
-    assert support.points(log.run_dir)["x"] == [(0, 1), (1, 2**70), (2, -math.inf), (3, largest)]
+    assert support.points(log.run_dir, source)["x"] == [
+        (0, 1),
+        (1, 2**70),
+        (2, -math.inf),
+        (3, largest),
+    ]
+    assert support.points(log.run_dir)["x"][1:] == [(1, 2**70), (2, -math.inf), (3, 1e300)]
 
 
 def test_an_array_a_tensor_and_a_list_are_alike(log, memory):

@@ -45,10 +45,11 @@ def stored(source, change):
 @pytest.mark.parametrize("how", RESAVED)
 def test_a_resaved_file_reads_and_resumes_like_a_clean_one(source, how):
     run = stored(source, RESAVED[how])
-    assert support.points(run) == {"train/r": [(step, step + 0.5) for step in range(1, 5)]}
+    assert support.points(run, source) == {"train/r": [(step, step + 0.5) for step in range(1, 5)]}
     with support.manager(source, resume=True) as log:
         log.log_train_data({"r": -3, "new": 1}, 3)
-    assert support.points(run) == {"train/r": [(1, 1.5), (2, 2.5), (3, -3)], "train/new": [(3, 1)]}
+    expected = {"train/r": [(1, 1.5), (2, 2.5), (3, -3)], "train/new": [(3, 1)]}
+    assert support.points(run) == support.points(run, source) == expected
 
 
 @pytest.mark.parametrize("source", FILES)
@@ -56,26 +57,25 @@ def test_a_resaved_file_reads_and_resumes_like_a_clean_one(source, how):
 def test_a_file_that_could_be_misread_names_itself_and_the_cause(source, how):
     change, cause = REFUSED[how]
     with pytest.raises(cl.LoggingError, match=f"{FILES[source]}.*({cause})"):
-        cl.load_run(stored(source, change))
+        cl.load_run(stored(source, change), source)
 
 
 @pytest.mark.parametrize("source", FILES)
-def test_resuming_into_a_file_with_semicolons_leaves_it_alone(source):
+def test_resuming_into_a_file_with_semicolons_sets_it_aside_whole(source):
     run = stored(source, REFUSED["semicolons"][0])
     before = (run / source / FILES[source]).read_bytes()
-    with (
-        pytest.raises(cl.LoggingError, match="commas"),
-        support.manager(source, resume=True) as log,
-    ):
+    with pytest.warns(match="made whole"), support.manager(source, resume=True) as log:
+        log.restore_data()
         log.log_train_data({"r": 1}, 3)
-    assert (run / source / FILES[source]).read_bytes() == before
+    assert [path.read_bytes() for path in (run / source / "rewound").iterdir()] == [before]
+    assert support.points(run, source) == {"train/r": [(1, 1.5), (2, 2.5), (3, 1)]}
 
 
 def test_columns_that_were_moved_about():
     def reverse(text):
         return "".join(",".join(row.split(",")[::-1]) + "\n" for row in text.split())
 
-    assert support.points(stored("csv", reverse))["train/r"][-1] == (4, 4.5)
+    assert support.points(stored("csv", reverse), "csv")["train/r"][-1] == (4, 4.5)
 
 
 @pytest.mark.parametrize("source", ["csv", "pandas"])
@@ -84,7 +84,7 @@ def test_text_stays_text_in_a_spreadsheet(source):
     with support.manager(source) as log:
         for step, text in enumerate(texts):
             log.log({"t": text, "=name": -1.5}, step)
-    assert cl.load_run(log.run_dir).media.value.tolist() == texts
+    assert cl.load_run(log.run_dir, source).media.value.tolist() == texts
     with next((log.run_dir / source).glob("*.csv")).open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header[-1] == "'=name"

@@ -125,7 +125,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(room):
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
 @pytest.mark.parametrize("broken", [{2}, {2, 3, 4}])
-def test_a_resume_never_trades_what_a_store_has_for_a_siblings_poorer_copy(broken, monkeypatch):
+def test_a_store_gets_back_what_it_missed_also_if_no_sibling_could_hold_it(broken, monkeypatch):
     def append(path, data, real=disk.append):
         if "tfevents" in path.name and step in broken:
             raise OSError(errno.EIO, "gone")
@@ -139,5 +139,4 @@ def test_a_resume_never_trades_what_a_store_has_for_a_siblings_poorer_copy(broke
                 log.log({"x": step, "h": cl.Histogram([step])}, step)
                 log.save_data(step, 0, 0)
     run = cl.load_run(log.run_dir, "tensorboard")
-    assert run.media.step.tolist() == sorted({1, 2, 3, 4, 5} - broken)
-    assert run.metrics.step.tolist() == ([1, 2, 3, 4, 5] if 4 in broken else [1, 3, 4, 5])
+    assert run.media.step.tolist() == run.metrics.step.tolist() == [1, 2, 3, 4, 5]

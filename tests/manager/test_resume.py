@@ -208,24 +208,25 @@ def test_a_file_cut_at_any_byte(source, tmp_path):
     assert lengths == set(range(6))
 
 
-def test_a_cut_file_with_no_sibling_keeps_the_checkpoint_and_says_what_is_lost():
+def test_a_cut_file_with_no_sibling_is_made_whole_from_the_journal():
     run = killed("csv")
     path = run / "csv/train.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:4]))
-    with pytest.warns(cl.LoggingWarning, match="'csv' lack records.*are lost"):
+    with pytest.warns(cl.LoggingWarning, match="'csv'.*made whole from the journal"):
         finish("csv")
-    assert points(run) == {"train/r": curve(10)[:3] + curve(10)[10:]}
+    assert points(run, "csv") == {"train/r": curve(10)}
 
 
-@pytest.mark.parametrize("name", [".csv-marks", ".csv-names"])
+@pytest.mark.parametrize("name", [".csv-marks", ".csv-names", ".csv-sums"])
 def test_a_cut_bookkeeping_file(name, tmp_path):
     original = killed("csv", root_dir="original")
     whole = (original / "csv" / name).read_bytes()
     for size in range(0, len(whole), 37):
         run = Path(shutil.copytree(original, tmp_path / f"cut{size}"))
         (run / "csv" / name).write_bytes(whole[:size])
-        kept = 5 * whole[:size].count(b"\n") if name == ".csv-marks" else 10
-        assert points(finish("csv", resume=run)) == {"train/r": curve(kept)}
+        # With no mark left in the child, the journal's count.
+        kept = 5 if name == ".csv-marks" and whole[:size].count(b"\n") == 1 else 10
+        assert points(finish("csv", resume=run), "csv") == {"train/r": curve(kept)}
 
 
 def test_a_kill_at_any_file_operation_of_a_rewind_or_a_save(tmp_path):
@@ -297,7 +298,9 @@ def test_save_data_syncs_records_before_the_function_and_marks_after_it(monkeypa
     before, after = synced[: synced.index("function")], synced[synced.index("function") :]
     files = [path for source in STORES for path in (log.run_dir / source).iterdir()]
     assert len(files) > 10
-    for path in files:
+    (segment,) = (log.run_dir / "journal").iterdir()
+    assert segment.stat().st_ino in set(before) & set(after)
+    for path in (path for path in files if not path.name.endswith("sums")):
         assert path.stat().st_ino in (after if path.name.endswith("marks") else before), path
 
 

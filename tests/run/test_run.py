@@ -160,9 +160,9 @@ def test_format_1_resumes(version_1):
 
 def test_a_newer_format_is_refused(version_1):
     path = version_1 / "run.json"
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 3'))
     for action in (cl.load_run, lambda run: support.manager(resume=run).restore_data()):
-        with pytest.raises(cl.LoggingError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(cl.LoggingError, match=r"format version 3.*Upgrade"):
             action(version_1)
-    with pytest.raises(cl.LoggingError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(cl.LoggingError, match=r"format version 3.*Upgrade"):
         support.manager(resume=True, params={"lr": 0.1}).restore_data()

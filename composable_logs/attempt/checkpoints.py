@@ -1,0 +1,223 @@
+"""Which checkpoint an attempt goes back to, and saving new ones."""
+
+import os
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from composable_logs.attempt.recorder import Phase, Recorder
+from composable_logs.children.store_follower import StoreFollower
+from composable_logs.core import disk
+from composable_logs.core.backend import Status
+from composable_logs.core.errors import warn
+from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, GateState, Mark, as_path
+from composable_logs.journal.history import History
+from composable_logs.readers.stored import StoredRun
+from composable_logs.restore import gates
+from composable_logs.restore.choice import Votes, choose, marked_at
+from composable_logs.restore.rewind import Rewind
+from composable_logs.run.ranks import ranks_in
+from composable_logs.run.run import Run
+from composable_logs.run.settings import RunSettings
+
+
+class Origin(Enum):
+    """Where an attempt's current mark came from."""
+
+    NOWHERE = auto()
+    RESTORED = auto()
+    SAVED = auto()
+
+
+class Checkpoints:
+    """Asks the children for their marks, applies `restore_from`, and has the recorder act on it."""
+
+    def __init__(self, recorder: Recorder, run: Run | None, settings: RunSettings) -> None:
+        self._recorder, self._run, self._settings = recorder, run, settings
+        self.origin = Origin.NOWHERE
+        #: Whether the caller has looked at the restore state.
+        self.consulted = False
+        #: The entry that "from zero" goes back to: what a new run found in its children stays.
+        self.beginning = 0
+        recorder.before_rewind = self._warn_of_surprises
+
+    # Restoring
+
+    def consult(self) -> None:
+        self.consulted = True
+
+    def restore(self, *, again: bool = False) -> None:
+        """Choose by `restore_from`. If the caller has asked before, go back to the same mark."""
+        run, recorder, settings = self._run, self._recorder, self._settings
+        if run is None:
+            return
+        if self.origin is Origin.RESTORED and not again:
+            if self.consulted and recorder.phase is Phase.WRITING:
+                self._go_to(recorder.mark, recorder.history(), {})
+            return
+        history = recorder.history()
+        votes = self._votes(history)
+        if run.rank and self.origin is not Origin.SAVED:
+            self._go_to(_as_rank_0(run.attempt["restored"], history), history, votes)
+            return
+        limits = () if self.origin is Origin.SAVED else (settings.resume_epoch, self._ranks(run))
+        mark, warning = choose(history.marks, votes, settings.restore_from, *limits)
+        if warning:
+            warn(warning)
+        if mark is None and recorder.phase is Phase.WRITING and not self.consulted:
+            warn(
+                "restore_data() found no checkpoint, so the run starts again from zero. What was "
+                "logged before this call goes to rewound/; to keep it, call restore_data() first"
+            )
+        self._go_to(mark, history, votes)
+
+    def resume_at(self, counters: Counters, step: int | None) -> None:
+        self.consulted = True
+        unmarked = replace(Mark.of_counters(counters), step=step)
+        mark = None if counters == NO_STATE else unmarked
+        if self._run is None:
+            self._recorder.stand_at(mark, {})
+            return
+        history = self._recorder.history()
+        self._go_to(marked_at(history.marks, counters) or mark, history, self._votes(history))
+
+    def _go_to(self, mark: Mark | None, history: History, votes: Votes) -> None:
+        recorder, self.origin = self._recorder, Origin.RESTORED
+        known: GateState = {}
+        stores = {store.name for store in recorder.fanout.stores}
+        for name, vote in votes.items() if mark and not mark.serial else ():
+            if mark and isinstance(vote, Mark) and name not in stores:
+                known |= gates.from_counters(name, mark)
+        if self._previous or history.marks or recorder.phase is not Phase.OPEN:
+            takers = recorder.pipeline.streams.takers
+            plan = Rewind(history, mark, takers, beginning=self.beginning, known_gates=known)
+            recorder.plan(plan)
+        else:  # the checkpoint is a child's own, and the journal has nothing to take back
+            recorder.stand_at(mark, (gates.from_rows(history.rows()) if mark else {}) | known)
+
+    def _votes(self, history: History) -> Votes:
+        fanout, votes = self._recorder.fanout, {}
+        may_guess = not self._previous and self._recorder.phase is Phase.OPEN
+        for member in fanout.members:
+            if isinstance(member, StoreFollower):
+                vote = fanout.ask(member, partial(_store_vote, member, history, may_guess))
+            else:
+                vote = fanout.ask(member, partial(_own_vote, member.backend))
+            if vote:
+                votes[member.child.name] = vote
+        fanout.raise_deferred()
+        return votes
+
+    def _ranks(self, run: Run) -> list[set[Counters]]:
+        """The checkpoints of each other rank that has any."""
+        ranks = ranks_in(run.dir) if self._settings.ranks == "all" else ()
+        marks = (StoredRun(run.dir, run.manifest, rank).marks() for rank in ranks)
+        return [{mark.counters for mark in held} for held in marks if held]
+
+    def _warn_of_surprises(self) -> None:
+        mark = self._recorder.mark
+        if mark is None and self._previous.get("status") == "finished":
+            self._recorder.health.warnings.once(
+                "the run had finished, and this attempt does not go on from a checkpoint. It "
+                "starts again, and the old records move to rewound/. For a new run, turn resume off"
+            )
+        elif mark and not self.consulted:
+            warn(
+                f"the run is resumed at epoch {mark.epoch}, and restore_data() was not "
+                "called. A loop that starts from zero will mix its records with the earlier ones"
+            )
+
+    # Saving
+
+    def prepare(self, counters: Counters) -> bool:
+        """Before a checkpoint is written. False if a finished job has marked it before."""
+        recorder = self._recorder
+        with recorder.call("save_data"):
+            if recorder.finished_job and recorder.mark and counters <= recorder.mark.counters:
+                return False
+            recorder.make_durable()
+        return True
+
+    def save(self, counters: Counters, step: int | None, function: CheckpointFn | None) -> None:
+        if function is not None and not callable(function):
+            raise TypeError(
+                f"save_checkpoint_fn is a function that saves a checkpoint, not {function!r}"
+            )
+        is_new = self.prepare(counters)
+        # Without the lock, as the function may take long, or wait for a thread that logs.
+        path = as_path(function(*counters)) if function else None
+        if path is not None and self._run is not None and os.path.isfile(path):
+            disk.sync(Path(path))
+        if is_new:
+            with self._recorder.call("save_data"):
+                self.origin = Origin.SAVED
+                self._recorder.save(
+                    Mark("", *counters, step, path=path, path_in_run=self._in_run(path))
+                )
+
+    def _in_run(self, path: str | None) -> str | None:
+        if path is None or self._run is None:
+            return None
+        full, run_dir = Path(os.path.realpath(path)), self._run.dir.resolve()
+        return str(full.relative_to(run_dir)) if full.is_relative_to(run_dir) else None
+
+    # Ending
+
+    def before_close(self, status: Status) -> Status:
+        """An attempt that logged nothing changes no record, unless it has the run's end to write.
+
+        Returns the run's status, which such an attempt cannot make `finished` by looking at it.
+        """
+        recorder = self._recorder
+        if recorder.is_rewinding:
+            recorder.begin_writing()
+        if recorder.rewind is None or status != "finished":
+            return status
+        before: Status | None = self._previous.get("status")
+        if before == "finished":
+            self._let_stores_catch_up()
+            return status
+        if recorder.rewind.loses_records():
+            return before or status
+        self.consulted = True
+        recorder.begin_writing()
+        return status
+
+    def _let_stores_catch_up(self) -> None:
+        """Those of a finished run that were behind at its end, or have lost files since."""
+        assert self._run is not None
+        for store in self._recorder.fanout.stores:
+            if self._run.manifest.children.get(store.name, {}).get("current"):
+                store.hear(None)
+
+    @property
+    def _previous(self) -> dict[str, Any]:
+        """The attempt before this one; empty on a new run."""
+        return (self._run and self._run.previous) or {}
+
+
+def _store_vote(store: StoreFollower, history: History, may_guess: bool) -> int | Mark | None:
+    numbers = history.mark_numbers
+    if known := [numbers[key] for key in store.cursor_file().read().mark_ids if key in numbers]:
+        newest = max(known)
+        return sum(numbers[mark.id] <= newest for mark in history.marks)
+    counters = store.backend.unmarked_counters() if may_guess else None
+    return Mark.of_counters(counters) if counters and counters != NO_STATE else None
+
+
+def _own_vote(backend: Any) -> Mark | None:
+    if (counters := backend.restore_data()) == NO_STATE:
+        return None
+    path = as_path(getattr(getattr(backend, "inner", None), "checkpoint_path", None))
+    return replace(Mark.of_counters(counters), path=path)
+
+
+def _as_rank_0(restored: dict[str, Any] | None, history: History) -> Mark | None:
+    """This rank's mark of the checkpoint that rank 0 has chosen."""
+    if not restored:
+        return None
+    theirs = Mark.from_json(restored)
+    own = marked_at(history.marks, theirs.counters) or theirs
+    return own if own.path else replace(own, path=theirs.path, path_in_run=theirs.path_in_run)

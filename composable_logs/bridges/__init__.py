@@ -1,0 +1,1 @@
+"""Trainers' interfaces that a manager speaks by itself, with no import of the trainer."""

@@ -1,0 +1,1 @@
+"""Getting records to the children, and what happens when one fails or hangs."""

@@ -1,0 +1,196 @@
+"""The writer of a store, which can also go back and so can always be made whole."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from composable_logs.children.child import Child
+from composable_logs.children.follower import Follower
+from composable_logs.children.health import ChildHealth
+from composable_logs.children.realign import Start, find_start
+from composable_logs.core import disk
+from composable_logs.core.backend import FilesChanged, StoreHooks
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.mark import Mark, Position, gates_of
+from composable_logs.core.record import Record
+from composable_logs.formats.cursors import Cursor, CursorFile, moved
+from composable_logs.host.status import raised_by_a_handler
+from composable_logs.journal.entries import Entry, token_of
+from composable_logs.journal.history import History, read_note
+
+
+class _Rewound(Exception):
+    """The journal was rewound while the store was being written."""
+
+
+class StoreFollower(Follower):
+    """Notes the store's position at each mark, and takes it back there when the two disagree."""
+
+    backend: StoreHooks
+    _cursors: CursorFile
+
+    def __init__(self, child: Child, health: ChildHealth, history: Callable[[], History]) -> None:
+        super().__init__(child, health)
+        self._history = history
+        #: How many times the store has had to be compared with the journal, and has been.
+        self._doubts = self._realigned = 0
+        self._position: Position = {}
+        #: The last entry that has been read, and the last that has a cursor.
+        self._reached: Entry | None = None
+        self._noted: Entry | None = None
+        #: Records at the front of what follows that the store has already.
+        self._skip = 0
+        self._has_holes = False
+        #: For `replay`: the records handed over, and whether others were set aside.
+        self.written, self.set_aside = 0, False
+
+    @property
+    def has_begun(self) -> bool:
+        return self._doubts > 0
+
+    def cursor_file(self) -> CursorFile:
+        return CursorFile(self.backend.log_dir, self.backend.kind)
+
+    def hear(self, entry: Entry | None) -> None:
+        """None also stands for the beginning. Until then the store's files are not touched."""
+        if entry is None:
+            self._doubts += 1
+            if not self.child.on_callers_thread:
+                self.worker.wake()
+        super().hear(entry)
+
+    def missing(self) -> Iterator[Record]:
+        if self._doubts == self._realigned:
+            return super().missing()
+        return self._history().records(self.name, self._report, self._noted_number())
+
+    def flush(self, *, sync: bool) -> bool:
+        if not self.has_begun:
+            return True
+        has_all = super().flush(sync=sync)
+        if has_all and self.child.alone:  # it may never be closed
+            self.attempt(self.note_end)
+        return has_all
+
+    def catch_up(self) -> bool:
+        return not self.has_begun or super().catch_up()
+
+    def end(self) -> None:
+        if not self.has_begun:
+            return
+        try:
+            self.backend.check_files()
+        except FilesChanged:
+            self._doubts += 1
+        super().end()
+        if self._has_holes or self._doubts != self._realigned:
+            self._doubts += 1
+            super().end()
+        if self.health.working:
+            self.attempt(self.note_end)
+
+    def note_end(self) -> None:
+        """Note how far the store has got, so that a later attempt can go on from there."""
+        entry = self._reached
+        if entry is not None and entry is not self._noted and not (self._batch or self._skip):
+            self._note(Cursor(entry=(entry.number, token_of(entry.path))), entry, sync=False)
+
+    # The work
+
+    def _work_through(self) -> None:
+        failures = 0
+        while True:
+            try:
+                if (doubts := self._doubts) != self._realigned:
+                    self._realign()
+                    self._realigned = doubts
+                return super()._work_through()
+            except _Rewound:
+                continue
+            except FilesChanged:
+                self._doubts, failures = self._doubts + 1, failures + 1
+                if failures > 1:
+                    raise
+
+    def _before_entry(self) -> None:
+        super()._before_entry()
+        if self._doubts != self._realigned:
+            raise _Rewound
+
+    def _realign(self) -> None:
+        """Go back to the last point at which the store and the journal agree."""
+        history, store = self._history(), self.backend
+        if history.end and not history.written:
+            raise LoggingError(f"{history.dir} is gone. Was the run moved or deleted?")
+        with suppress(FilesChanged):
+            store.check_files()
+        disk.make_dir(store.log_dir)
+        self._cursors = self.cursor_file()
+        holds = None if store.reads_the_journal else store.position()
+        start = find_start(history, self.name, self._cursors.read().cursors, holds, self._report)
+        if start.lacks_records:
+            self.health.warn(
+                f"the files of {self.name!r}, in {store.log_dir}, are not as they were written. "
+                "They are made whole from the journal, and what was there goes to rewound/"
+            )
+        # The cursors go first, so that none is left that points into what is set aside.
+        self._cursors.replace(start.cursors, history.marks[-1].id if history.marks else None)
+        store.truncate(start.position)
+        self.set_aside |= any(n > start.position.get(key, 0) for key, n in (holds or {}).items())
+        self._go_on_from(start, history)
+
+    def _go_on_from(self, start: Start, history: History) -> None:
+        while self._entries and self._entries[0].number <= history.end:
+            self._entries.popleft()
+        self._entries.extendleft(reversed(history.between(start.after)))
+        self._reached = self._noted = next(
+            iter(history.between(start.after - 1, start.after)), None
+        )
+        self._position, self._skip = dict(start.noted), start.skip
+        self._batch, self._has_holes = [], False
+
+    def _records_in(self, entry: Entry) -> list[Record]:
+        records = [] if self.backend.reads_the_journal else super()._records_in(entry)
+        skipped = min(self._skip, len(records))
+        self._skip -= skipped
+        self.written += len(records) - skipped
+        return records[skipped:] if skipped else records
+
+    def _leaves_out(self, batch: list[Record], error: Exception) -> bool:
+        left_out = self.backend.log_dir.is_dir() and super()._leaves_out(batch, error)
+        self._has_holes |= left_out
+        return left_out
+
+    def _reach_mark(self, entry: Entry) -> None:
+        meta, changed = read_note(entry)
+        if self.name in (mark := Mark.from_json(meta)).stores and not self._skip:
+            self._sync()
+            self._note(Cursor(mark, gates=changed.get(gates_of(self.name), {})), entry, sync=True)
+
+    def _note(self, cursor: Cursor, entry: Entry, *, sync: bool) -> None:
+        if self._has_holes:  # with no cursor past the hole, the next realignment fills it
+            return
+        position = self.backend.position()
+        cursor.moved = moved(self._position, position)
+        if any(count < self._position.get(key, 0) for key, count in cursor.moved.items()):
+            raise FilesChanged(f"{self.backend.log_dir} holds less than it did")
+        self._cursors.add(cursor, sync=sync)
+        self._position, self._noted = dict(position), entry
+
+    def _noted_number(self) -> int:
+        return self._noted.number if self._noted else 0
+
+    def _passed(self, entry: Entry) -> None:
+        self._reached = entry
+        super()._passed(entry)
+
+    def _sync(self) -> None:
+        try:
+            super()._sync()
+        except Exception:
+            self._doubts += 1  # what was not synced may be gone
+            raise
+
+    def _failed(self, error: BaseException) -> None:
+        cut_short = not isinstance(error, Exception) or raised_by_a_handler(error)
+        if self.has_begun and (cut_short or not self.backend.log_dir.is_dir()):
+            self._doubts += 1

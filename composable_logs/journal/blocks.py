@@ -1,0 +1,198 @@
+"""A block: the rows of one write, as a table of columns for each shape among them."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from composable_logs.core import codec
+from composable_logs.core.media import Image
+from composable_logs.core.record import Record, Value
+from composable_logs.journal import images
+from composable_logs.journal.entries import Damage, Entry
+from composable_logs.journal.rows import FLOAT, INT, OTHER, Columns, Row, Shape
+
+#: Hears of a value or a block that cannot be read. If it returns, the rest is read.
+OnDamage: TypeAlias = Callable[[Damage], None]
+
+_CELL = np.dtype("<i8")
+#: The fields of a shape that are stored only if they differ from these.
+_OPTIONAL: dict[str, Any] = dict.fromkeys(["gate", "origin", "as_of"]) | {
+    "reduced": False,
+    "late": False,
+}
+_new_record: Any = tuple.__new__
+
+
+def encode(rows: Sequence[Row], pictures: dict[str, bytes]) -> tuple[bytes, bytes]:
+    """A block's JSON part and its binary part. Its images are added to `pictures`, by hash."""
+    shapes: list[Any] = [row[0] for row in rows]
+    places: dict[Shape, Any] = {shapes[0]: range(len(rows))}
+    if shapes.count(shapes[0]) < len(rows):
+        places = defaultdict(list)
+        for place, shape in enumerate(shapes):
+            places[shape].append(place)
+    tables, body = [], []
+    for shape, own in places.items():
+        members = rows if len(places) == 1 else [rows[place] for place in own]
+        table = _describe(shape, len(members))
+        if OTHER in shape.types:
+            columns = zip(*(row[2] for row in members), strict=True)
+            table["others"] = [[_encoded(v, pictures) for v in column] for column in columns]
+        if len(places) > 1:
+            body.append(struct.pack(f"<{len(own)}q", *own))
+        packed = b"".join(map(itemgetter(1), members))
+        if len(members) > 1:
+            packed = np.frombuffer(packed, _CELL).reshape(len(members), -1).T.tobytes()
+        tables.append(table)
+        body.append(packed)
+    return orjson.dumps(tables), b"".join(body)
+
+
+def _describe(shape: Shape, rows: int) -> dict[str, Any]:
+    table = {"scope": shape.scope, "axis": shape.axis, "names": shape.names, "types": shape.types}
+    more = {key: v for key, usual in _OPTIONAL.items() if (v := getattr(shape, key)) is not usual}
+    return {**table, "rows": rows, "takers": dict(shape.takers), **more}
+
+
+def _encoded(value: Value, pictures: dict[str, bytes]) -> Any:
+    if not isinstance(value, Image):
+        return codec.encode_value(value)
+    pictures[digest := images.digest_of(value.png)] = value.png
+    return {"type": "image", "sha256": digest}
+
+
+@dataclass
+class Table:
+    """The rows of one shape in a block."""
+
+    shape: Shape
+    #: Each row's place in the block; None if the block has no other table.
+    order: NDArray[np.int64] | None
+    #: The steps, the wall times, then each numeric column, all as their 64 bits.
+    cells: NDArray[np.int64]
+    #: The other columns, still as JSON.
+    others: list[list[Any]]
+    path: Path
+
+    def __len__(self) -> int:
+        return int(self.cells.shape[1])
+
+    def records(self, columns: Columns, on_damage: OnDamage) -> list[Record]:
+        shape = self.shape
+        chosen = range(len(shape.names)) if columns is None else columns
+        names = shape.names if columns is None else tuple(shape.names[i] for i in chosen)
+        values: Any
+        if columns is None and shape.types and OTHER not in shape.types:
+            values = struct.iter_unpack(f"<{shape.types}", self.cells[2:].T.tobytes())
+        else:
+            values = zip(*self.values(chosen, on_damage), strict=True)
+        steps, times = self.cells[0].tolist(), self.cells[1].view("<f8").tolist()
+        fields = zip(repeat(shape.scope), repeat(shape.axis), steps, times, repeat(names), values)
+        records: list[Record] = list(map(_new_record, repeat(Record), fields))
+        if OTHER in shape.types and any(None in record.values for record in records):
+            return [r.with_items({k: v for k, v in r.items() if v is not None}) for r in records]
+        return records
+
+    def values(self, chosen: Sequence[int], on_damage: OnDamage) -> Iterator[list[Any]]:
+        """Columns as Python values, with None for an image that is lost."""
+        places = column_places(self.shape.types)
+        for i in chosen:
+            if (kind := self.shape.types[i]) == OTHER:
+                yield [self._decoded(value, on_damage) for value in self.others[places[i]]]
+            else:
+                yield self.cells[places[i]].view("<f8" if kind == FLOAT else _CELL).tolist()
+
+    def _decoded(self, value: Any, on_damage: OnDamage) -> Any:
+        try:
+            if isinstance(value, dict) and value["type"] == "image":
+                return Image(images.load(self.path.parent, value["sha256"]))
+            return codec.decode_value(value)
+        except Damage as damage:
+            on_damage(damage)
+        except (ValueError, KeyError, TypeError) as error:
+            on_damage(Damage(f"{self.path} has a value that makes no sense: {error!r}"))
+        return None
+
+
+def column_places(types: str) -> list[int]:
+    """Where each column is: among a table's `cells` if it is numeric, else among its `others`."""
+    places, numeric, other = [], 2, 0
+    for kind in types:
+        places.append(other if kind == OTHER else numeric)
+        numeric, other = numeric + (kind != OTHER), other + (kind == OTHER)
+    return places
+
+
+def tables_in(entry: Entry, on_damage: OnDamage) -> list[Table]:
+    try:
+        meta, body = entry.read()
+        try:
+            return _decode(meta, body, entry.path)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Damage(f"{entry.path} has a block that makes no sense: {error!r}") from error
+    except Damage as damage:
+        on_damage(damage)
+        return []
+
+
+def _decode(meta: memoryview, body: memoryview, path: Path) -> list[Table]:
+    documents, cells = orjson.loads(meta), np.frombuffer(body, _CELL)
+    tables, at, ordered = [], 0, len(documents) > 1
+    for table in documents:
+        shape, rows, others = _shape(table), table["rows"], table.get("others", [])
+        width = ordered + 2 + len(shape.types) - len(others)
+        if rows < 1 or [len(column) for column in others] != [rows] * shape.types.count(OTHER):
+            raise ValueError("its columns differ in length")
+        own = cells[at : at + rows * width].reshape(width, rows)
+        tables.append(Table(shape, own[0] if ordered else None, own[ordered:], others, path))
+        at += rows * width
+    return tables
+
+
+def _shape(table: dict[str, Any]) -> Shape:
+    names, types = tuple(table["names"]), table["types"]
+    takers = {name: None if c is None else tuple(c) for name, c in table["takers"].items()}
+    chosen = (i for columns in takers.values() for i in columns or ())
+    if len(names) != len(types) or types.strip(FLOAT + INT + OTHER):
+        raise ValueError("its names and types differ")
+    if not all(type(i) is int and 0 <= i < len(names) for i in chosen):
+        raise ValueError("a child took a column that is not there")
+    more = {key: table.get(key, usual) for key, usual in _OPTIONAL.items()}
+    return Shape(table["scope"], table["axis"], names=names, types=types, takers=takers, **more)
+
+
+def taken_by(taker: str, tables: Sequence[Table], on_damage: OnDamage) -> list[Record]:
+    """What one child took of a block, in the order logged."""
+    own = [table for table in tables if taker in table.shape.takers]
+    found = [table.records(table.shape.takers[taker], on_damage) for table in own]
+    records = _in_order(own, found)
+    return [r for r in records if r.names] if any(t.others for t in own) else records
+
+
+def shaped(
+    tables: Sequence[Table], on_damage: OnDamage, taker: str | None = None
+) -> list[tuple[Shape, Record]]:
+    """The tables' rows with their shapes, in the order logged: whole, or what a child took."""
+    own = [table for table in tables if taker is None or taker in table.shape.takers]
+    found = []
+    for table in own:
+        columns = None if taker is None else table.shape.takers[taker]
+        found.append([(table.shape, record) for record in table.records(columns, on_damage)])
+    return [pair for pair in _in_order(own, found) if pair[1].names]
+
+
+def _in_order(tables: Sequence[Table], found: list[list[Any]]) -> list[Any]:
+    if len(found) < 2:
+        return found[0] if found else []
+    flat = [item for items in found for item in items]
+    order = np.concatenate([table.order for table in tables if table.order is not None])
+    return [flat[place] for place in np.argsort(order).tolist()]

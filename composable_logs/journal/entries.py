@@ -1,0 +1,174 @@
+"""The entries of a segment file: how one is framed, and finding the whole ones."""
+
+import re
+import struct
+import uuid
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from google_crc32c import extend as extend_crc
+from google_crc32c import value as crc32c
+
+from composable_logs.core.errors import LoggingError
+
+MAGIC = b"\xc1LOG"
+_HEAD = struct.Struct("<4sBIQQQIIQI")
+_CHECK = struct.Struct("<I")
+HEAD_SIZE = _HEAD.size + _CHECK.size
+_SEARCH_BYTES = 1 << 20
+_NAME = re.compile(r"rank(\d+)-(\d{6,})-([0-9a-f]{8})\.segment")
+
+
+class Damage(LoggingError):
+    """A part of the journal cannot be read. The message names the file."""
+
+
+class Kind(IntEnum):
+    """What an entry is. `docs/format.md` has the contents of each."""
+
+    #: Never written: it stands for entries that the numbers show to be lost.
+    MISSING = 0
+    BLOCK = 1
+    #: A block with records that came after a mark and belong to its checkpoint.
+    LATE_BLOCK = 2
+    MARK = 3
+    REWIND = 4
+    #: Names the children that were failing when the mark before it was to be stored.
+    EXCUSE = 5
+    #: Names a child for which the entries before it no longer count.
+    RESTART = 6
+    #: Ends an import, with the position of each store that was read.
+    IMPORT = 7
+
+
+BLOCKS = (Kind.BLOCK, Kind.LATE_BLOCK)
+
+
+class Head(NamedTuple):
+    """The fixed fields at the front of an entry."""
+
+    kind: int
+    attempt: int
+    #: Counts a rank's entries from 1, across segments.
+    number: int
+    #: The number of the latest rewind, and the last entry that it kept. Every entry repeats them,
+    #: so that abandoned records do not come back if the rewind itself is damaged.
+    rewind: int
+    kept: int
+    rows: int
+    meta_size: int
+    body_size: int
+    crc: int
+
+
+class Entry(NamedTuple):
+    """An entry and where it lies. The writer may hand its payload on with it."""
+
+    head: Head
+    path: Path
+    offset: int
+    payload: bytes | None = None
+
+    @property
+    def number(self) -> int:
+        return self.head.number
+
+    @property
+    def end(self) -> int:
+        return self.offset + HEAD_SIZE + self.head.meta_size + self.head.body_size
+
+    def read(self) -> tuple[memoryview, memoryview]:
+        """Its JSON part and its binary part."""
+        if self.head.kind == Kind.MISSING:
+            raise Damage(f"{self.path} is damaged, or a segment is gone: {self._lost()}")
+        if (payload := self.payload) is None:
+            try:
+                with self.path.open("rb", buffering=0) as file:
+                    file.seek(self.offset + HEAD_SIZE)
+                    payload = file.read(self.head.meta_size + self.head.body_size)
+            except OSError as error:
+                raise Damage(f"{self.path} cannot be read: {error}") from error
+            if crc32c(payload) != self.head.crc:
+                raise Damage(f"{self.path} fails a checksum: {self._lost()}")
+        view = memoryview(payload)
+        return view[: self.head.meta_size], view[self.head.meta_size :]
+
+    def is_intact(self) -> bool:
+        try:
+            self.read()
+        except Damage:
+            return False
+        return True
+
+    def _lost(self) -> str:
+        return f"entry {self.number}, at byte {self.offset}, is lost"
+
+
+def missing(number: int, path: Path, offset: int) -> Entry:
+    return Entry(Head(Kind.MISSING, 0, number, 0, 0, 0, 0, 0, 0), path, offset)
+
+
+def segments(directory: Path, rank: int) -> list[Path]:
+    """A rank's segment files, in the order written."""
+    found = ((_NAME.fullmatch(path.name), path) for path in directory.glob("*.segment"))
+    numbered = sorted((int(m[2]), path) for m, path in found if m and int(m[1]) == rank)
+    return [path for _, path in numbered]
+
+
+def new_segment(directory: Path, rank: int) -> Path:
+    """A name that sorts last, and that no other writer picks."""
+    last = max((int(path.name.split("-")[1]) for path in segments(directory, rank)), default=0)
+    return directory / f"rank{rank}-{last + 1:06}-{uuid.uuid4().hex[:8]}.segment"
+
+
+def token_of(segment: Path) -> str:
+    """The random part of a segment's name."""
+    return segment.name[-16:-8]
+
+
+def pack_head(head: Head, segment: Path) -> bytes:
+    fields = _HEAD.pack(MAGIC, *head)
+    return fields + _CHECK.pack(extend_crc(_seed(segment), fields))
+
+
+def scan(segment: Path, offset: int = 0) -> list[Entry]:
+    """The entries from an offset on. Those at the end that are torn are left out."""
+    try:
+        with segment.open("rb") as file:
+            found = list(_entries(file, segment, offset))
+    except OSError as error:
+        raise Damage(f"{segment} cannot be read: {error}") from error
+    while found and not found[-1].is_intact():
+        found.pop()
+    return found
+
+
+def _entries(file: BinaryIO, segment: Path, offset: int) -> Iterator[Entry]:
+    size, seed = file.seek(0, 2), _seed(segment)
+    while offset + HEAD_SIZE <= size:
+        file.seek(offset)
+        fields, check = file.read(_HEAD.size), file.read(_CHECK.size)
+        if check == _CHECK.pack(extend_crc(seed, fields)):
+            entry = Entry(Head(*_HEAD.unpack(fields)[1:]), segment, offset)
+            if entry.end <= size:
+                yield entry
+                offset = entry.end
+                continue
+        offset = _next_magic(file, offset + 1, size)
+
+
+def _next_magic(file: BinaryIO, offset: int, size: int) -> int:
+    step = 256  # grows, so that neither many near hits nor one far hit takes long
+    while offset < size:
+        file.seek(offset)
+        if (at := file.read(step + len(MAGIC)).find(MAGIC)) >= 0:
+            return offset + at
+        offset, step = offset + step, min(2 * step, _SEARCH_BYTES)
+    return size
+
+
+def _seed(segment: Path) -> int:
+    """With the segment's token in each checksum, no logged value can pass for an entry."""
+    return int(token_of(segment), 16)

@@ -1,0 +1,207 @@
+"""Reading a journal: which of its entries still count, and the marks among them."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from composable_logs.core.errors import warn
+from composable_logs.core.mark import GateState, Mark, apply_changes
+from composable_logs.core.record import Record
+from composable_logs.journal import blocks, entries
+from composable_logs.journal.blocks import OnDamage
+from composable_logs.journal.entries import BLOCKS, Damage, Entry, Kind
+from composable_logs.journal.rows import Shape
+
+DIR_NAME = "journal"
+_number = attrgetter("number")
+
+
+def refuse(damage: Damage) -> None:
+    raise damage
+
+
+def report(damage: Damage) -> None:
+    warn(f"{damage}. What it held is left out")
+
+
+class Scanner:
+    """Finds a rank's entries in the order written, and later those that have been added."""
+
+    def __init__(self, directory: Path, rank: int) -> None:
+        self._directory, self._rank = directory, rank
+        self._offsets: dict[Path, int] = {}
+        self._number = 0
+
+    def new_entries(self) -> list[Entry]:
+        found = []
+        paths = entries.segments(self._directory, self._rank)
+        current = next(reversed(self._offsets), None)
+        for path in paths[paths.index(current) if current in paths else 0 :]:
+            for entry in entries.scan(path, self._offsets.setdefault(path, 0)):
+                self._offsets[path] = entry.end
+                if entry.number > self._number:  # a write that failed is made again
+                    self._number = entry.number
+                    found.append(entry)
+        return found
+
+
+class History:
+    """A rank's journal at one moment: the entries that no rewind has abandoned."""
+
+    def __init__(self, directory: Path, written: list[Entry], at_least: int = 0) -> None:
+        """`at_least` is a number that the journal is known to have reached."""
+        self.dir = directory
+        #: Every entry, the abandoned ones too.
+        self.written = written
+        self.entries: list[Entry] = []
+        #: The number of the last entry; and of the latest rewind, with the last entry that it kept.
+        self.end = self.rewind = self.kept = 0
+        last = None
+        for entry in written:
+            self._add(entry, last)
+            last = entry
+        if at_least > self.end:
+            place = (last.path, last.end) if last else (directory, 0)
+            self.entries.append(entries.missing(self.end + 1, *place))
+            self.end = at_least
+
+    @classmethod
+    def read(cls, directory: Path, rank: int = 0, at_least: int = 0) -> "History":
+        return cls(directory, Scanner(directory, rank).new_entries(), at_least)
+
+    def until(self, number: int) -> "History":
+        """The journal as it stood when an entry had just been written."""
+        return History(self.dir, self.written[: bisect_right(self.written, number, key=_number)])
+
+    def _add(self, entry: Entry, before: Entry | None) -> None:
+        head = entry.head
+        if head.number > self.end + 1:
+            place = (before.path, before.end) if before else (entry.path, 0)
+            self.entries.append(entries.missing(self.end + 1, *place))
+        if head.rewind != self.rewind:
+            self.rewind, self.kept = head.rewind, head.kept
+            del self.entries[bisect_right(self.entries, head.kept, key=_number) :]
+            if head.number > head.rewind + 1:
+                self.entries.append(entries.missing(head.rewind + 1, entry.path, 0))
+        self.entries.append(entry)
+        self.end = head.number
+
+    def between(self, after: int = 0, until: int | None = None) -> list[Entry]:
+        start = bisect_right(self.entries, after, key=_number)
+        stop = None if until is None else bisect_right(self.entries, until, key=_number)
+        return self.entries[start:stop]
+
+    def written_entry(self, number: int) -> Entry | None:
+        place = bisect_right(self.written, number, key=_number) - 1
+        return self.written[place] if place >= 0 and self.written[place].number == number else None
+
+    def number_of(self, mark: Mark | None, entry: tuple[int, str] | None) -> int | None:
+        """For a mark, or an entry's number and token: the number, if it is of this journal."""
+        if mark is not None or entry is None:
+            return self.mark_numbers.get(mark.id) if mark else None
+        found = self.written_entry(entry[0])
+        return entry[0] if found and entries.token_of(found.path) == entry[1] else None
+
+    def first_damage(self) -> Damage | None:
+        """Checks every entry that counts."""
+        try:
+            for entry in self.entries:
+                entry.read()
+        except Damage as damage:
+            return damage
+        return None
+
+    # Marks
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        """Oldest first."""
+        found: list[Mark] = []
+        for entry, meta in _notes(self.entries, Kind.MARK, Kind.EXCUSE):
+            if entry.head.kind == Kind.MARK:
+                found.append(Mark.from_json(meta))
+                continue
+            for i in (i for i in range(len(found)) if found[i].id == meta["mark"]):
+                voters = (name for name in found[i].voters if name not in meta["children"])
+                found[i] = replace(found[i], voters=tuple(voters))
+        return found
+
+    @cached_property
+    def mark_numbers(self) -> dict[str, int]:
+        """The entry of each mark by its id, of abandoned marks too."""
+        return {meta["id"]: entry.number for entry, meta in _notes(self.written, Kind.MARK)}
+
+    def gates_at(self, number: int) -> GateState:
+        """Each mark stores only what has changed since the one before."""
+        state: GateState = {}
+        for entry in self.between(0, number):
+            if entry.head.kind == Kind.MARK:
+                apply_changes(state, read_note(entry)[1])
+        return state
+
+    def notes(self, kind: Kind) -> Iterator[tuple[Entry, dict[str, Any]]]:
+        return _notes(self.entries, kind)
+
+    # Records
+
+    def start_of(self, taker: str) -> int:
+        """The entry after which a child's records begin."""
+        return self.restarts.get(taker, 0)
+
+    @cached_property
+    def restarts(self) -> dict[str, int]:
+        return {meta["child"]: entry.number for entry, meta in self.notes(Kind.RESTART)}
+
+    def records(self, taker: str, on_damage: OnDamage, after: int = 0) -> Iterator[Record]:
+        """What a child took, in order."""
+        for entry in with_records(self.between(max(after, self.start_of(taker)))):
+            yield from blocks.taken_by(taker, blocks.tables_in(entry, on_damage), on_damage)
+
+    def rows(
+        self,
+        after: int = 0,
+        until: int | None = None,
+        taker: str | None = None,
+        on_damage: OnDamage = report,
+    ) -> Iterator[tuple[Shape, Record]]:
+        """Whole rows, or what one child took of them."""
+        for entry in with_records(self.between(after, until)):
+            yield from blocks.shaped(blocks.tables_in(entry, on_damage), on_damage, taker)
+
+    def late_rows(self, after: int, until: int | None = None) -> Iterator[tuple[Shape, Record]]:
+        """The calls that came late for some mark, also those that a rewind has since logged again.
+
+        The second copy is never flagged as late, so each call is found once.
+        """
+        for entry in self.written[bisect_right(self.written, after, key=_number) :]:
+            if entry.head.kind == Kind.LATE_BLOCK and (until is None or entry.number <= until):
+                late = [table for table in blocks.tables_in(entry, report) if table.shape.late]
+                yield from blocks.shaped(late, report)
+
+
+def with_records(found: Iterable[Entry]) -> Iterator[Entry]:
+    """The blocks, and the gaps where blocks may have been."""
+    return (entry for entry in found if entry.head.kind in (*BLOCKS, Kind.MISSING))
+
+
+def read_note(entry: Entry) -> tuple[dict[str, Any], dict[str, Any]]:
+    meta, body = entry.read()
+    try:
+        return json.loads(bytes(meta)), json.loads(bytes(body) or b"{}")
+    except ValueError as error:
+        raise Damage(f"{entry.path} has an entry that makes no sense: {error}") from error
+
+
+def _notes(found: Iterable[Entry], *kinds: Kind) -> Iterator[tuple[Entry, dict[str, Any]]]:
+    """The JSON parts of the entries of some kinds that can be read."""
+    for entry in found:
+        if entry.head.kind in kinds:
+            try:
+                yield entry, json.loads(bytes(entry.read()[0]))
+            except Damage:
+                continue

@@ -1,0 +1,45 @@
+"""The images of a journal: each is a file beside the segments, named after its hash."""
+
+import hashlib
+import re
+import uuid
+from pathlib import Path
+
+from composable_logs.journal.entries import Damage
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+def digest_of(png: bytes) -> str:
+    return hashlib.sha256(png).hexdigest()
+
+
+def store(journal_dir: Path, digest: str, png: bytes) -> Path:
+    """Write an image, unless it is there. The caller syncs the file."""
+    path = _path(journal_dir, digest)
+    if not path.is_file() or path.read_bytes() != png:
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_name(f".{uuid.uuid4().hex}.draft")  # ranks share the directory
+        try:
+            draft.write_bytes(png)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return path
+
+
+def load(journal_dir: Path, digest: str) -> bytes:
+    path = _path(journal_dir, digest)
+    try:
+        png = path.read_bytes()
+    except OSError as error:
+        raise Damage(f"{path} cannot be read: {error.strerror}") from error
+    if digest_of(png) != digest:
+        raise Damage(f"{path} is damaged: it does not match its name")
+    return png
+
+
+def _path(journal_dir: Path, digest: str) -> Path:
+    if not _DIGEST.fullmatch(digest):
+        raise Damage(f"{journal_dir} names an image {digest!r:.80}, which is no hash")
+    return journal_dir / "media" / f"{digest}.png"

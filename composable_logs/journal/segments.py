@@ -1,0 +1,151 @@
+"""Writing a rank's segment files. No byte is changed once it is written."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from google_crc32c import value as crc32c
+
+from composable_logs.core import disk
+from composable_logs.journal import blocks, entries, images
+from composable_logs.journal.entries import Entry, Head, Kind
+from composable_logs.journal.history import History
+from composable_logs.journal.rows import Note, Row, note_row
+
+_SEGMENT_BYTES = 64 << 20
+
+
+class Draft(NamedTuple):
+    """An entry that has yet to be given a number and a place."""
+
+    kind: int
+    rows: int
+    meta_size: int
+    payload: bytes
+    pictures: dict[str, bytes]
+
+
+def drafts_of(rows: Iterable[Row]) -> Iterator[Draft]:
+    """Rows cut into blocks, with the notes in their places between them."""
+    block: list[Row] = []
+    room, known, weight = 1.0, None, 0.0
+    for row in rows:
+        if (shape := row[0]) is not known and shape is not None:
+            known, weight = shape, 1 / shape.rows_per_block
+        if block and (shape is None or room <= 0):
+            yield _block(block)
+            block, room = [], 1.0
+        if shape is None:
+            yield _note(row[2])
+        else:
+            block.append(row)
+            room -= weight
+    if block:
+        yield _block(block)
+
+
+def _block(rows: list[Row]) -> Draft:
+    pictures: dict[str, bytes] = {}
+    meta, body = blocks.encode(rows, pictures)
+    late = any(shape and shape.late for shape in {row[0] for row in rows})
+    kind = Kind.LATE_BLOCK if late else Kind.BLOCK
+    return Draft(kind, len(rows), len(meta), meta + body, pictures)
+
+
+def _note(note: Note) -> Draft:
+    # Not orjson: an open window may hold a NaN or a huge integer.
+    meta, body = (json.dumps(part, separators=(",", ":")).encode() for part in note[1:])
+    return Draft(note.kind, 0, len(meta), meta + (body if note.body else b""), {})
+
+
+class Segments:
+    """The files that one attempt adds to a rank's journal. One thread uses it at a time."""
+
+    def __init__(self, history: History, rank: int, attempt: int) -> None:
+        self.dir = history.dir
+        self._rank, self._attempt = rank, attempt
+        #: The number of the last entry that was written, and of the last that is surely on disk.
+        self.end = self.synced = history.end
+        self._rewind = history.rewind, history.kept
+        self._path: Path | None = None
+        self._size = 0
+        self._unsynced: set[Path] = set()
+
+    def add(self, draft: Draft) -> Entry:
+        """If this raises, the same draft can be added again, and goes into a new segment."""
+        self._store_pictures(draft)
+        head = self._head(draft, self.end + 1, self._rewind)
+        path, offset, self._path = self._path, self._size, None
+        if path is None or offset > _SEGMENT_BYTES or not _has_size(path, offset):
+            path, offset = self._new_path(), 0
+        try:
+            with path.open("ab") as file:
+                file.write(entries.pack_head(head, path) + draft.payload)
+        except OSError:
+            if not offset:  # it holds no entry
+                with suppress(OSError):
+                    path.unlink()
+            raise
+        entry = Entry(head, path, offset, draft.payload)
+        self._path, self._size, self.end = path, entry.end, head.number
+        self._unsynced.add(path)
+        return entry
+
+    def add_at_once(
+        self, rows: Iterable[Row], kept: int | None, progress: Callable[[], None]
+    ) -> None:
+        """Add a segment whole or not at all. With `kept`, it begins with a rewind to that entry."""
+        number, rewind = self.end, self._rewind
+        parts = [drafts_of(rows)]
+        if kept is not None:
+            rewind = number + 1, kept
+            parts.insert(0, drafts_of([note_row(Note(Kind.REWIND, {"kept": kept}))]))
+        path = self._new_path()
+        with disk.replacing(path, draft_name=f".rank{self._rank}.draft") as file:
+            for draft in (draft for part in parts for draft in part):
+                self._store_pictures(draft)
+                head = self._head(draft, number := number + 1, rewind)
+                file.write(entries.pack_head(head, path) + draft.payload)
+                progress()
+            self.sync()
+            size = file.tell()
+        self._path, self._size, self._rewind = path, size, rewind
+        self.end = self.synced = number
+
+    def sync(self) -> None:
+        for path in self._unsynced:
+            with suppress(FileNotFoundError):  # a reader finds that it is gone, and says so
+                disk.sync(path)
+        self._unsynced, self.synced = set(), self.end
+
+    def _head(self, draft: Draft, number: int, rewind: tuple[int, int]) -> Head:
+        sizes = draft.meta_size, len(draft.payload) - draft.meta_size
+        crc = crc32c(draft.payload)
+        return Head(draft.kind, self._attempt, number, *rewind, draft.rows, *sizes, crc)
+
+    def _new_path(self) -> Path:
+        self._make_dir()
+        self._unsynced.add(self.dir)
+        return entries.new_segment(self.dir, self._rank)
+
+    def _store_pictures(self, draft: Draft) -> None:
+        for digest, png in draft.pictures.items():
+            self._make_dir()
+            path = images.store(self.dir, digest, png)
+            self._unsynced |= {path, path.parent, self.dir}
+
+    def _make_dir(self) -> None:
+        """Not its parents: a run that was moved or deleted must not grow again in its old place."""
+        if not self.dir.is_dir():
+            self.dir.mkdir(exist_ok=True)
+            self._unsynced.add(self.dir.parent)
+
+
+def _has_size(path: Path, size: int) -> bool:
+    try:
+        return os.stat(path).st_size == size
+    except FileNotFoundError:
+        return False

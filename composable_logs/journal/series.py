@@ -1,0 +1,90 @@
+"""A journal's columns as series, for reading."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from composable_logs.core.record import series_name
+from composable_logs.core.series import Pieces, Series, joined, split_by_type
+from composable_logs.journal import blocks
+from composable_logs.journal.blocks import OnDamage, Table
+from composable_logs.journal.history import History, with_records
+from composable_logs.journal.rows import FLOAT, OTHER
+
+
+def series_of(
+    history: History,
+    taker: str,
+    on_damage: OnDamage,
+    wanted: Callable[[str], bool] | None = None,
+    *,
+    unreduced: bool = False,
+) -> list[Series]:
+    """What a child took, or only the series whose name is `wanted`."""
+    # Tables with the same columns are joined first, so the cost of a column is paid once.
+    alike: dict[tuple[Any, ...], _Alike] = {}
+    logged = 0
+    for entry in with_records(history.between(history.start_of(taker))):
+        for table in blocks.tables_in(entry, on_damage):
+            shape = table.shape
+            if taker in shape.takers and not (unreduced and shape.reduced):
+                key = shape.scope, shape.axis, shape.names, shape.types, shape.takers[taker]
+                if key not in alike:
+                    alike[key] = _Alike(table, taker, wanted)
+                alike[key].add(table, logged, on_damage)
+        logged += entry.head.rows
+    pieces: Pieces = defaultdict(list)
+    for key in list(alike):
+        for series, piece in alike.pop(key).pieces():
+            pieces[series].append(piece)
+    return joined(pieces)
+
+
+class _Alike:
+    """The wanted columns of all tables that have the same names and types."""
+
+    def __init__(self, table: Table, taker: str, wanted: Callable[[str], bool] | None) -> None:
+        self._shape = shape = table.shape
+        taken = shape.takers[taker]
+        self._chosen = [
+            i
+            for i in (range(len(shape.names)) if taken is None else taken)
+            if wanted is None or wanted(series_name(shape.scope, shape.names[i]))
+        ]
+        places = blocks.column_places(shape.types)
+        self._numeric = [0, 1, *(places[i] for i in self._chosen if shape.types[i] != OTHER)]
+        self._others: dict[int, list[Any]] = {
+            i: [] for i in self._chosen if shape.types[i] == OTHER
+        }
+        self._cells: list[NDArray[np.int64]] = []
+        self._orders: list[NDArray[np.int64]] = []
+
+    def add(self, table: Table, first: int, on_damage: OnDamage) -> None:
+        if not self._chosen:
+            return
+        whole = len(self._numeric) == len(table.cells)
+        self._cells.append(table.cells if whole else table.cells[self._numeric])
+        self._orders.append(first + (np.arange(len(table)) if table.order is None else table.order))
+        if self._others:
+            columns = table.values(list(self._others), on_damage)
+            for held, values in zip(self._others.values(), columns, strict=True):
+                held += values
+
+    def pieces(self) -> Iterator[tuple[tuple[str, str, str, bool], list[Any]]]:
+        if not self._cells:
+            return
+        shape, cells = self._shape, np.concatenate(self._cells, axis=1)
+        moments = [np.concatenate(self._orders), cells[0], cells[1].view("<f8")]
+        numeric = iter(cells[2:])
+        for i in self._chosen:
+            series = shape.scope, shape.axis, shape.names[i]
+            if shape.types[i] == OTHER:
+                for is_number, piece in split_by_type(moments, self._others[i]):
+                    yield (*series, is_number), piece
+            elif shape.types[i] == FLOAT:
+                yield (*series, True), [*moments, next(numeric).view("<f8")]
+            else:
+                yield (*series, True), [*moments, next(numeric).astype(np.float64)]

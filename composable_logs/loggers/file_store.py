@@ -1,0 +1,272 @@
+"""Stores made of files that only grow: all-or-nothing appends, checksums and setting aside."""
+
+import os
+import shutil
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from io import BufferedReader
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+from composable_logs.core import disk
+from composable_logs.core.backend import FilesChanged, RunInfo
+from composable_logs.core.errors import LoggingError, OutsidePath
+from composable_logs.core.mark import Position
+from composable_logs.core.record import Record
+from composable_logs.core.series import Series
+from composable_logs.formats.sums import Extent, Sums, extent_of
+from composable_logs.loggers.store import Store
+from composable_logs.readers.base import Reader
+
+#: For each file, the bytes to add and the number of frames in them.
+Chunks: TypeAlias = dict[str, tuple[bytes, int]]
+
+
+class FileStore(Store):
+    """A store whose files are runs of frames, such as lines. No file is kept open.
+
+    Its position is the number of frames in each file. A file that fails its checksum counts as
+    empty, whatever changed it, so the next `truncate` sets it aside and the journal refills it.
+    """
+
+    batch_size = 4096
+    _reader_class: ClassVar[type[Reader]]
+    #: What can be trusted of each file; None until the files have been measured.
+    _extents: dict[str, Extent] | None = None
+    #: Whether every file is known to end where its extent does.
+    _tidy = False
+    _sums: Sums
+
+    @abstractmethod
+    def _frames(self, file: BufferedReader) -> Iterator[bytes]:
+        """The whole frames of a file that we wrote, from where it stands."""
+
+    @abstractmethod
+    def _encode(self, records: Sequence[Record]) -> Chunks: ...
+
+    def _kept_frames(self, name: str, keep: int) -> Iterator[bytes]:
+        with (self.log_dir / name).open("rb") as file:
+            yield from islice(self._frames(file), keep)
+
+    def _forget(self) -> None:
+        """Drop what is remembered about the files: they have changed, or a write failed."""
+
+    # Reading is the reader's
+
+    def own_reader(self) -> Reader:
+        return self._reader_class(self.log_dir, self.kind)
+
+    def read(
+        self, since: Position | None = None, until: Position | None = None
+    ) -> Iterator[Record]:
+        return self.own_reader().read(since, until)
+
+    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
+        return self.own_reader().series(wanted)
+
+    # Measuring
+
+    def start(self, run: RunInfo) -> None:
+        self._extents, self._tidy = None, False
+        self._forget()
+        self._names_are_legible()
+
+    def position(self) -> Position:
+        return {name: extent.frames for name, extent in self._measured().items()}
+
+    def check_files(self) -> None:
+        for name, extent in (self._extents or {}).items() if self._tidy else ():
+            self._expect_size(name, extent.size)
+
+    def _measured(self) -> dict[str, Extent]:
+        if self._extents is None:
+            self._sums, reader = Sums(self.log_dir / f".{self.kind}-sums"), self.own_reader()
+            sound = self._names_are_sound()
+            self._extents = {
+                n: self._trusted(n, reader) if sound else Extent() for n in reader.files()
+            }
+        return self._extents
+
+    def _trusted(self, name: str, reader: Reader) -> Extent:
+        extent = self._sums.extents.get(name, Extent())
+        with (self.log_dir / name).open("rb") as file:
+            if not extent.begins(file) or not (
+                self._sums.exists or self._is_as_written(name, reader)
+            ):
+                return Extent()
+            for frame in self._frames(file):
+                extent = extent.grown(frame, 1)
+        self._report_progress()
+        return extent
+
+    def _is_as_written(self, name: str, reader: Reader) -> bool:
+        """For a file from before there were checksums."""
+        with suppress(LoggingError), (self.log_dir / name).open("rb") as file:
+            return all(a == b for a, b in zip_longest(self._frames(file), reader.frames(name)))
+        return False
+
+    def _names_are_sound(self) -> bool:
+        if (path := self.own_reader().names_file()) is None:
+            return True
+        extent = self._sums.extents.get(path.name, Extent())
+        if not path.exists():
+            return not extent.size
+        with path.open("rb") as file:
+            return extent.begins(file) and self._names_are_legible()
+
+    def _names_are_legible(self) -> bool:
+        try:
+            self.own_reader().check_names()
+        except OutsidePath:
+            raise
+        except LoggingError:
+            return False
+        return True
+
+    def _expect_size(self, name: str, size: int) -> None:
+        path = self.log_dir / name
+        with suppress(FileNotFoundError):
+            if path.stat().st_size == size:
+                return
+        if size or path.exists():
+            self._extents, self._tidy = None, False
+            raise FilesChanged(f"{path} was changed or removed by something else")
+
+    # Adding
+
+    def append(self, records: Sequence[Record]) -> None:
+        if not self._tidy:
+            disk.make_dir(self.log_dir)
+            self.truncate(self.position())
+        extents, begun = self._measured(), []
+        try:
+            chunks = self._encode(records)
+            for name, (data, _) in chunks.items():
+                self._expect_size(name, extents.get(name, Extent()).size)
+                begun.append(name)
+                disk.append(self.log_dir / name, data)
+                self._report_progress()
+        except BaseException:
+            self._forget()
+            for name in begun:
+                with suppress(OSError):
+                    self._shorten(name, extents.get(name, Extent()).size)
+            raise
+        for name, (data, frames) in chunks.items():
+            extents[name] = extents.get(name, Extent()).grown(data, frames)
+        self._unsynced.update(chunks)
+
+    def sync(self) -> None:
+        if not self._unsynced:
+            return
+        extents = {name: self._measured()[name] for name in self._unsynced}
+        if (path := self.own_reader().names_file()) and self._names_changed(path.name):
+            with path.open("rb") as file:
+                extents[path.name] = extent_of(file, 0, path.stat().st_size)
+        for name in extents:
+            disk.sync(self.log_dir / name)
+            self._report_progress()
+        if not extents.keys() <= self._sums.extents.keys():
+            disk.sync(self.log_dir)
+        self._sums.add(extents)
+        self._unsynced.clear()
+
+    def _names_changed(self, name: str) -> bool:
+        path = self.log_dir / name
+        return path.exists() and path.stat().st_size != self._sums.extents.get(name, Extent()).size
+
+    def _shorten(self, name: str, size: int) -> None:
+        if size:
+            os.truncate(self.log_dir / name, size)
+        else:
+            (self.log_dir / name).unlink()
+
+    def _rewrite(self, name: str, frames: Iterable[bytes] | None) -> None:
+        """Replace a file's frames with as many others. None says that this was done in place."""
+        extents, path = self._measured(), self.log_dir / name
+        if frames is not None:
+            self._expect_size(name, extents[name].size)
+            self._replace(name, frames)
+        with path.open("rb") as file:
+            extents[name] = extent_of(file, extents[name].frames, path.stat().st_size)
+        self._sums.add({name: extents[name]})
+
+    def _replace(self, name: str, frames: Iterable[bytes]) -> None:
+        frames = iter(frames)
+        with disk.replacing(self.log_dir / name) as file:
+            while chunk := list(islice(frames, 16)):
+                file.writelines(chunk)
+                self._report_progress()
+
+    # Going back
+
+    def truncate(self, position: Position) -> None:
+        extents, number = self._measured(), self._rewinds() + 1
+        self._tidy = False
+        try:
+            changed = [n for n in list(extents) if self._cut(n, position.get(n, 0), number)]
+            names = self.own_reader().names_file()
+            sealed = {
+                n: e for n, e in self._sums.extents.items() if n in extents and n not in changed
+            }
+            sealed |= {name: extents[name] for name in changed if name in extents}
+            if names and not self._names_are_sound():
+                self._move_aside(names.name, number)
+            elif names and names.name in self._sums.extents:
+                sealed[names.name] = self._sums.extents[names.name]
+            if sealed != self._sums.extents:
+                self._sums.replace(sealed)
+        except BaseException:
+            self._extents = None
+            raise
+        finally:
+            self._forget()
+        self._unsynced.clear()
+        self._unsynced.update(name for name in extents if extents[name] != sealed.get(name))
+        self._tidy = True
+
+    def _cut(self, name: str, keep: int, number: int) -> bool:
+        """Set aside all after `keep` frames, a torn end included. Returns whether there was any."""
+        extents, path = self._measured(), self.log_dir / name
+        if not (keep := min(keep, extents[name].frames)):
+            self._move_aside(name, number)
+            del extents[name]
+            return True
+        if keep == extents[name].frames and path.stat().st_size == extents[name].size:
+            return False
+        with path.open("rb") as file:
+            size = 0
+            for count, frame in enumerate(islice(self._frames(file), keep)):
+                size += len(frame)
+                if not count % 4096:
+                    self._report_progress()
+            file.seek(size)
+            with disk.replacing(self._aside(name, number)) as aside:
+                shutil.copyfileobj(file, aside)
+        self._replace(name, self._kept_frames(name, keep))
+        with path.open("rb") as file:
+            extents[name] = extent_of(file, keep, path.stat().st_size)
+        return True
+
+    def _move_aside(self, name: str, number: int) -> None:
+        with suppress(FileNotFoundError):
+            if (path := self.log_dir / name).stat().st_size:
+                path.replace(self._aside(name, number))
+            else:
+                path.unlink()
+
+    def _aside(self, name: str, number: int) -> Path:
+        disk.make_dir(self.log_dir / "rewound")
+        # Named so that nothing which looks for the live files picks it up.
+        return self.log_dir / f"rewound/{number:04}-{name.replace('tfevents', 'events')}.rewound"
+
+    def _rewinds(self) -> int:
+        numbers = (path.name.partition("-")[0] for path in self.log_dir.glob("rewound/*.rewound"))
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+    @cached_property
+    def _unsynced(self) -> set[str]:
+        return set()

@@ -1,0 +1,240 @@
+"""From a call to rows in memory. This is all that the training thread does for a record."""
+
+import math
+import struct
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+from composable_logs.core.errors import Warnings
+from composable_logs.core.gate import is_scoped
+from composable_logs.core.mark import Mark
+from composable_logs.core.media import Array
+from composable_logs.core.record import Record, Value, as_step, series_name
+from composable_logs.core.values import as_text, convert, flatten
+from composable_logs.formats.metric_files import GRADIENT_SCOPE
+from composable_logs.journal.rows import Row, Shape, part_of, row_of
+from composable_logs.pipeline.shapes import Layout
+from composable_logs.pipeline.stream import Stream
+from composable_logs.pipeline.streams import Streams
+
+#: Says whether a record may be logged.
+Guard: TypeAlias = Callable[[Stream, Record], bool]
+
+_new_record: Any = tuple.__new__
+
+
+class Outlet(Protocol):
+    """Where the rows go."""
+
+    #: Appending to this list is what logs a row.
+    waiting: list[Row]
+    #: The children that are called at once, by name.
+    direct: dict[str, Callable[[Record], None]]
+    #: Whether each call waits until its rows are written.
+    synchronous: bool
+
+    def rows_are_waiting(self, blocks: float) -> None:
+        """Called when there are enough for a block, or after each call if `synchronous`."""
+
+    def late_row_is_waiting(self) -> None:
+        """The trainer takes the row as part of its checkpoint, and will not log it again."""
+
+    def raise_deferred(self) -> None:
+        """Raise what a child's error policy asks for, if anything."""
+
+
+class Pipeline:
+    """The live streams of an attempt.
+
+    A call is committed by a few assignments and one append, with no call or loop between them.
+    CPython runs a signal handler only at a call or a loop, so a handler that raises, logs or saves
+    finds the gates and the rows in agreement.
+    """
+
+    def __init__(self, outlet: Outlet, warnings: Warnings) -> None:
+        self.lock = threading.RLock()
+        self.streams = Streams()
+        self._outlet = outlet
+        self._warnings = warnings
+        self._layouts = self.streams.shapes.layouts
+        self._mark: Mark | None = None
+        self._guard: Guard | None = None
+        self._ungated = False
+        self._changes = 0
+
+    def stream(self, scope: str, axis: str, gate: str | None) -> Stream:
+        return self.streams.get(as_text(scope), as_text(axis), gate)
+
+    def follow(self, mark: Mark | None) -> None:
+        """From now on, a record that this mark covers is late."""
+        self._mark = mark
+        self.slow_down()
+
+    def guard(self, guard: Guard | None, *, ungated: bool = False) -> None:
+        """Ask before each record is logged; with `ungated`, also if every gate is shut."""
+        self._guard, self._ungated = guard, ungated
+        self.slow_down()
+
+    def slow_down(self) -> None:
+        """Send the next call of every stream the careful way, which looks at what has changed."""
+        self._changes += 1
+        for stream in self.streams:
+            stream.high, stream.careful_until = -math.inf, math.inf
+
+    # Calls
+
+    def take(self, stream: Stream, data: Any, step: int) -> None:
+        if type(step) is not int or step.bit_length() > 63:
+            step = as_step(step)
+        with self.lock:
+            if step <= stream.careful_until:
+                self.take_carefully(stream, data, step)
+                return
+            layout = (
+                self._layouts.get((*data, *map(type, data.values())))
+                if type(data) is dict
+                else None
+            )
+            if layout and layout.is_plain:  # Python numbers, under names that were seen before
+                values = tuple(data.values())
+            elif found := self._values(stream, data, step):
+                values = tuple(found.values())
+                layout = self.streams.shapes.layout(tuple(found), values)
+            else:
+                return
+            now = time.time()
+            if not self._commit_quickly(stream, layout, step, now, values):
+                fields = stream.scope, stream.axis, step, now, layout.names, values
+                self._commit(stream, _new_record(Record, fields), layout, None)
+            if stream.careful_until == math.inf:  # a child may have failed meanwhile
+                self._outlet.raise_deferred()
+
+    def take_carefully(
+        self, stream: Stream, data: Any, step: int, as_of: int | None = None
+    ) -> None:
+        """`as_of` is the trainer's own step, if the record is logged at another."""
+        with self.lock:
+            if found := self._values(stream, data, step):
+                moment = stream.scope, stream.axis, step, time.time()
+                self.admit(stream, Record(*moment, tuple(found), tuple(found.values())), as_of)
+            self._aim(stream)
+            self._outlet.raise_deferred()
+
+    def admit(self, stream: Stream, record: Record, as_of: int | None = None) -> None:
+        """Log a record, unless it repeats one from before a resume or the guard refuses it."""
+        if stream.repeats and record.step == stream.last:
+            record = record.with_items({k: v for k, v in record.items() if k not in stream.repeats})
+        if not record.names or (self._guard and not self._guard(stream, record)):
+            return
+        if record.step != stream.last:
+            stream.repeats = frozenset()
+        self._commit(stream, record, self.streams.shapes.layout(*record[4:]), as_of)
+
+    def close_windows(self) -> None:
+        for stream in self.streams:
+            state, made = stream.decide_to_close(stream.state)
+            rows = [row_of(*delivery) for delivery in made]
+            stream.state = state
+            self._outlet.waiting.extend(rows)
+            for delivery in made:
+                self._hand_over(*delivery)
+
+    def _aim(self, stream: Stream) -> None:
+        """Work out which of the stream's next calls may be skipped, or go the quick way."""
+        changes, state = self._changes, stream.state
+        counter = self._mark.counter(stream.axis) if self._mark else None
+        limit = math.inf if self._guard or stream.repeats else counter
+        high = -math.inf if self._ungated else stream.bounds(state)[0]
+        if changes == self._changes and stream.state is state:
+            stream.high, stream.careful_until = high, -math.inf if limit is None else limit
+
+    # Committing
+
+    def _commit_quickly(
+        self, stream: Stream, layout: Layout, step: int, now: float, values: tuple[Value, ...]
+    ) -> bool:
+        """For numbers at a new step that every child takes whole. Returns whether it was one."""
+        if (quick := layout.quick.get(stream)) is None:
+            return False
+        (shape, per_block, lanes), outlet = quick, self._outlet
+        try:
+            row = shape, shape.packer.pack(step, now, *values), ()
+        except struct.error:  # an integer beyond 64 bits
+            return False
+        if not (
+            stream.in_step and stream.careful_until < step > stream.top and step >= stream.high
+        ):
+            return False
+        stream.state = step, step, layout.names, None, (step,) * lanes
+        stream.top, stream.high = step, step + stream.interval
+        outlet.waiting.append(row)
+        if outlet.direct:
+            record = _new_record(
+                Record, (stream.scope, stream.axis, step, now, shape.names, values)
+            )
+            for name, append in outlet.direct.items():
+                if name in shape.takers:
+                    append(record)
+        if (waiting := len(outlet.waiting)) >= per_block or outlet.synchronous:
+            outlet.rows_are_waiting(waiting / per_block)
+        return True
+
+    def _commit(self, stream: Stream, record: Record, layout: Layout, as_of: int | None) -> None:
+        outlet = self._outlet
+        while True:
+            before, mark = stream.state, self._mark
+            late = bool(mark and mark.covers(stream.axis, record.step if as_of is None else as_of))
+            state, made = stream.decide(before, record, layout, late, as_of)
+            rows = [row_of(*delivery) for delivery in made]
+            high, in_step = stream.bounds(state)
+            if stream.state is before and self._mark is mark:  # no handler has cut in
+                stream.state, stream.top = state, state[0]
+                stream.high, stream.in_step = high, in_step
+                outlet.waiting.extend(rows)
+                break
+        if in_step and layout.is_plain and stream not in layout.quick:
+            shape = layout.call_shape(stream, tuple(stream.lanes), False, None)[0]
+            layout.quick[stream] = shape, shape.rows_per_block, len(stream.lanes)
+        for delivery in made if outlet.direct else ():
+            self._hand_over(*delivery)
+        if made and late:
+            outlet.late_row_is_waiting()
+        elif made:
+            blocks = len(outlet.waiting) / made[-1][0].rows_per_block
+            if blocks >= 1 or outlet.synchronous:
+                outlet.rows_are_waiting(blocks)
+
+    def _hand_over(self, shape: Shape, record: Record) -> None:
+        for name, append in self._outlet.direct.items():
+            if name in shape.takers:
+                append(part_of(record, shape.takers[name]))
+
+    # Reading the caller's values
+
+    def _values(self, stream: Stream, data: Any, step: int) -> dict[str, Value]:
+        """The values that some child wants at this step. No other is read."""
+        scope = stream.scope
+        due = [lane.taker for lane in (stream.lanes if self._ungated else stream.due(step))]
+        stream.called, stream.shut_out = True, stream.shut_out or not due
+        if not due:
+            return {}
+
+        def refuse(name: str, why: str) -> None:
+            series = series_name(scope, name)
+            self._warnings.once(f"{series!r} is left out: {why}", f"refused {series}")
+
+        def takes(name: str, kind: type) -> bool:
+            taken = [taker for taker in due if taker.takes(scope, name, kind)]
+            # tianshou's payloads are full of arrays, and a `log()` call has one on purpose.
+            on_purpose = stream.gate == "interval" and scope != GRADIENT_SCOPE
+            unasked = all(taker.options["exclude_arrays"] for taker in due)
+            if kind is Array and on_purpose and unasked and not taken:
+                refuse(name, "it is an array. Wrap it in Histogram, or set exclude_arrays=false")
+            return bool(taken)
+
+        flat = flatten(data)
+        if all(taker.filter for taker in due):
+            flat = {k: v for k, v in flat.items() if any(t.passes(scope, k) for t in due)}
+        return convert(flat, takes, refuse, scoped=is_scoped(stream.gate))

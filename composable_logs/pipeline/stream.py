@@ -1,0 +1,156 @@
+"""The calls that share a scope, an axis and a gate, and what the children make of each."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from composable_logs.core.gate import stream_key
+from composable_logs.core.mark import NAMES, STEPS, GateState, gates_of
+from composable_logs.core.record import Record
+from composable_logs.journal.rows import Shape, part_of
+from composable_logs.pipeline.lanes import Lane, ReducingLane
+from composable_logs.pipeline.shapes import Layout, Shapes
+
+#: A record that is to be written, with who takes it.
+Delivery: TypeAlias = tuple[Shape, Record]
+
+
+class StreamState(NamedTuple):
+    """All that a stream remembers. The quick way builds it as a plain tuple."""
+
+    #: The highest step so far, and the last.
+    top: float
+    last: int | None
+    #: The names of the last call, and of the earlier calls at its step.
+    names: tuple[str, ...]
+    earlier_names: set[str] | None
+    #: The state of each lane.
+    gates: tuple[Any, ...]
+
+
+class Stream:
+    """A lane for each child, and their state. `decide` changes nothing; the pipeline commits."""
+
+    __slots__ = (
+        *("axis", "called", "careful_until", "gate", "high", "in_step", "interval", "key"),
+        *("lanes", "repeats", "scope", "shapes", "shut_out", "state", "top"),
+    )
+
+    def __init__(self, scope: str, axis: str, gate: str | None, shapes: Shapes) -> None:
+        self.scope, self.axis, self.gate = scope, axis, gate
+        self.key = stream_key(scope, axis, gate)
+        self.shapes = shapes
+        self.lanes: list[Lane] = []
+        self.state: tuple[Any, ...] = StreamState(-math.inf, None, (), None, ())
+        #: No child takes a step between `top`, the highest so far, and `high`.
+        self.top: float = -math.inf
+        self.high: float = -math.inf
+        #: Whether all lanes take the same calls, whole; and if so at which interval.
+        self.in_step, self.interval = False, 0
+        #: Steps up to here need more than the quick way: see `Pipeline.take`.
+        self.careful_until: float = math.inf
+        #: From a restore until the step moves on: the names that must not be logged again.
+        self.repeats: frozenset[str] = frozenset()
+        #: Whether there was a call, and whether one found every gate shut.
+        self.called = self.shut_out = False
+
+    @property
+    def last(self) -> int | None:
+        return self.state[1]  # type: ignore[no-any-return]
+
+    def add(self, lane: Lane | None) -> None:
+        if lane is not None:
+            self.lanes.append(lane)
+            alike = all(other.interval == lane.interval for other in self.lanes)
+            plain = not any(other.reduces or other.taker.filter for other in self.lanes)
+            self.interval = lane.interval if alike and plain else -1
+            self.set_state((*self.state[:4], (*self.state[4], lane.start)))
+
+    def gates(self) -> Iterator[tuple[Lane, Any]]:
+        return zip(self.lanes, self.state[4], strict=True)
+
+    def last_written(self, child: str) -> int | None:
+        return next((lane.last(g) for lane, g in self.gates() if lane.taker.name == child), None)
+
+    def due(self, step: int) -> list[Lane]:
+        return [lane for lane, gate in self.gates() if lane.reduces or lane.opens(gate, step)]
+
+    def bounds(self, state: tuple[Any, ...]) -> tuple[float, bool]:
+        """`high` and `in_step` for a state."""
+        gates = state[4]
+        if gates and self.interval >= 0 and gates.count(gates[0]) == len(gates):
+            return self.lanes[0].next_step(gates[0]), True
+        steps = [lane.next_step(gate) for lane, gate in zip(self.lanes, gates, strict=True)]
+        return min(steps, default=math.inf), False
+
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        high, in_step = self.bounds(state)
+        self.state, self.top, self.high, self.in_step = state, state[0], high, in_step
+
+    # Deciding
+
+    def decide(
+        self, state: tuple[Any, ...], call: Record, layout: Layout, late: bool, as_of: int | None
+    ) -> tuple[tuple[Any, ...], list[Delivery]]:
+        """The state after a call, and what is to be written."""
+        top, last, names, earlier, before = state
+        step, gates, takers = call.step, list(before), []
+        made: list[Delivery] = []
+        for i, lane in enumerate(self.lanes):
+            if isinstance(lane, ReducingLane):
+                if (columns := layout.columns(lane)) != ():
+                    gates[i], records = lane.fold(gates[i], part_of(call, columns))
+                    made += [self._reduced(lane, record, as_of) for record in records]
+            elif lane.opens(gates[i], step) and layout.columns(lane) != ():
+                gates[i] = step
+                takers.append(lane)
+        if takers or late:  # a late call is kept even if it only went into a window
+            shape, columns = layout.call_shape(self, tuple(takers), late, as_of)
+            if shape.names:
+                made.append((shape, part_of(call, columns)))
+        if step == last:
+            earlier = earlier or set()
+            earlier.update(names)
+        else:
+            earlier = None
+        return (max(top, step), step, call.names, earlier, tuple(gates)), made
+
+    def decide_to_close(self, state: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Delivery]]:
+        """The same for the end of the run, which writes the open windows."""
+        gates, made = list(state[4]), []
+        for i, lane in enumerate(self.lanes):
+            if isinstance(lane, ReducingLane):
+                gates[i], records = lane.close(gates[i])
+                made += [self._reduced(lane, record, None) for record in records]
+        return (*state[:4], tuple(gates)), made
+
+    def offer(self, call: Record, as_of: int | None = None) -> list[Delivery]:
+        """Decide and commit, for a stream that only one thread knows."""
+        layout = self.shapes.layout(call.names, call.values)
+        self.state, made = self.decide(self.state, call, layout, False, as_of)
+        return made
+
+    def _reduced(self, lane: Lane, record: Record, as_of: int | None) -> Delivery:
+        layout = self.shapes.layout(record.names, record.values)
+        return layout.reduced_shape(self, lane, as_of), record
+
+    # As a mark stores it
+
+    def dump(self, state: tuple[Any, ...], into: GateState) -> None:
+        top, last, names, earlier, gates = state
+        if last is not None:
+            into.setdefault(STEPS, {})[self.key] = [top, last]
+            into.setdefault(NAMES, {})[self.key] = sorted({*names, *(earlier or ())})
+        for lane, gate in zip(self.lanes, gates, strict=True):
+            if gate is not lane.start:
+                into.setdefault(gates_of(lane.taker.name), {})[self.key] = lane.dump(gate)
+
+    def load(self, stored: GateState) -> None:
+        top, last = stored.get(STEPS, {}).get(self.key, (-math.inf, None))
+        names = tuple(stored.get(NAMES, {}).get(self.key, ()))
+        gates = []
+        for lane in self.lanes:
+            own = stored.get(gates_of(lane.taker.name), {}).get(self.key)
+            gates.append(lane.start if own is None else lane.load(own))
+        self.set_state(StreamState(top, last, names, None, tuple(gates)))
+        self.repeats = frozenset(names)

@@ -1,0 +1,95 @@
+"""The rows of a CSV file, whether we wrote it, a kill cut it or a spreadsheet saved it again."""
+
+import codecs
+import io
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from composable_logs.core.errors import LoggingError, warn
+
+
+def snapshot(path: Path) -> bytes:
+    """A file as it is now, whatever its writer does next. Empty if a rewind has just removed it."""
+    try:
+        with path.open("rb") as file:
+            return file.read(os.fstat(file.fileno()).st_size)
+    except FileNotFoundError:
+        return b""
+
+
+def whole_rows(data: bytes, path: Path) -> Iterator[bytes]:
+    """Each row that has cells, ending in one line feed."""
+    with io.BytesIO(data) as file:
+        resaved = file.read(3) == codecs.BOM_UTF8
+        file.seek(3 * resaved)
+        for row in file:
+            if b'"' in row:
+                parts, quotes = [row], row.count(b'"')
+                while quotes % 2 and (more := file.readline()):  # a line break inside a cell
+                    parts.append(more)
+                    quotes += more.count(b'"')
+                row = b"".join(parts)
+                if quotes % 2:
+                    return _cut_off(path)
+            if row[-1] != 10:
+                if b"\r" in row[:-1] and b'"' not in row:
+                    raise LoggingError(f"{path} has classic Mac line ends; save it as CSV UTF-8")
+                if not resaved:  # some spreadsheets leave the last line end out, and we never do
+                    return _cut_off(path)
+                row += b"\n"
+            if row[-2:] == b"\r\n":
+                resaved, row = True, row[:-2] + b"\n"
+            if row[0] > 44 or row.strip(b", \t\n"):
+                yield row
+
+
+def read_numbers(
+    data: bytes, header: bytes, width: int, step_column: int
+) -> tuple[NDArray[np.int64], NDArray[np.float64]] | None:
+    """The steps and all columns, with NaN for a gap, of a clean file of finite numbers; else None.
+
+    Such a file is JSON but for its brackets, and orjson parses it exactly, and several times as
+    fast as any CSV reader.
+    """
+    steps, blocks = [np.empty(0, np.int64)], [np.empty((width, 0))]
+    with io.BytesIO(data) as file:
+        if file.read(len(header)) != header:
+            return None
+        while block := file.read(1 << 18) + file.readline():
+            skeleton = block.translate(None, b"0123456789.-+e")
+            rows = len(skeleton) // width
+            if block[-1] != 10 or skeleton != (b"," * (width - 1) + b"\n") * rows:
+                return None
+            text = block.replace(b"\n", b",")
+            flat = _parsed(text) or _parsed(
+                text.replace(b",,", b",null,").replace(b",,", b",null,")
+            )
+            if flat is None:
+                return None
+            steps.append(np.array(flat[step_column:-1:width]))
+            if steps[-1].dtype != np.int64:
+                return None
+            try:  # twice as fast as numpy's own conversion
+                numbers = np.frombuffer(struct.pack(f"{len(flat)}d", *flat))
+            except struct.error:  # a gap
+                numbers = np.array(flat, np.float64)
+            blocks.append(numbers[:-1].reshape(rows, width).T)
+    return np.concatenate(steps), np.concatenate(blocks, axis=1)
+
+
+def _parsed(cells: bytes) -> list[float | None] | None:
+    try:
+        numbers: list[float | None] = orjson.loads(b"[%b0]" % cells)
+    except orjson.JSONDecodeError:
+        return None
+    return numbers
+
+
+def _cut_off(path: Path) -> None:
+    warn(f"the last row of {path} has no line end, so it counts as cut off and is not read")

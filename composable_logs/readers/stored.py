@@ -1,0 +1,169 @@
+"""A run's directory, opened for reading: from its journal, or from a backend's own files."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from composable_logs.core.backend import EXACT
+from composable_logs.core.errors import LoggingError, suggest, warn
+from composable_logs.core.mark import Mark
+from composable_logs.core.media import Image
+from composable_logs.core.record import Record
+from composable_logs.core.series import Series
+from composable_logs.formats.cursors import CursorFile
+from composable_logs.journal import history as journals
+from composable_logs.journal.entries import Damage, Kind
+from composable_logs.journal.history import History, refuse, report
+from composable_logs.journal.rows import ANYONE
+from composable_logs.journal.series import series_of
+from composable_logs.readers.base import Reader
+from composable_logs.readers.jsonl import SpoolReader
+from composable_logs.readers.kinds import reader_of, readers_in
+from composable_logs.run.manifest import FILE_NAME, Manifest
+
+#: The source that is every record which some child took unreduced.
+JOURNAL = "journal"
+Wanted = Callable[[str], bool] | None
+
+
+class StoredRun:
+    """What one rank has stored. With no manifest, it is the directory of a backend that was alone.
+
+    With `attempt`, it is the run as it stood when that attempt ended.
+    """
+
+    def __init__(
+        self, directory: Path, run: Manifest | None, rank: int = 0, attempt: int | None = None
+    ) -> None:
+        self.dir, self._run, self._rank, self._attempt = directory, run, rank, attempt
+        if run is None and not directory.is_dir():
+            raise LoggingError(f"{directory} is not a directory")
+        self._children = run.children if run else {}
+        found = {n: reader_of(directory, child, rank) for n, child in self._children.items()}
+        self.readers: dict[str, Reader] = (
+            {n: reader for n, reader in found.items() if reader} if run else readers_in(directory)
+        )
+
+    @classmethod
+    def open(cls, directory: Path) -> "StoredRun":
+        is_run = (directory / FILE_NAME).is_file()
+        return cls(directory, Manifest.read(directory) if is_run else None)
+
+    @cached_property
+    def history(self) -> History | None:
+        """None if there is no journal, as in format 1."""
+        run = self._run
+        if run is None or run.format_version < 2:
+            return None
+        reached = 0 if self._rank else run.journal_end
+        history = History.read(self.dir / journals.DIR_NAME, self._rank, reached)
+        if not history.written and (reached or self._rank):
+            return None
+        if self._attempt is None or self._attempt == len(run.attempts):
+            return history
+        earlier = [entry.number for entry in history.written if entry.head.attempt <= self._attempt]
+        imports = [entry for entry in history.written if entry.head.kind == Kind.IMPORT]
+        if not earlier and imports:  # the journal begins later
+            return None
+        return history.until(max(earlier, default=0))
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The children whose records can be read, with the one that is read by default first."""
+        if self._run is None:
+            return list(self.readers)
+        stores = (name for name, child in self._children.items() if child.get("store"))
+        names = dict.fromkeys([*self.readers, *(stores if self.history else ())])
+        return sorted(names, key=self._worth, reverse=True)
+
+    def _worth(self, name: str) -> tuple[Any, ...]:
+        child, reader = self._children[name], self.readers.get(name)
+        is_there = reader is not None and reader.dir.is_dir()
+        exactness = reader.exactness if reader else -1
+        current = child["current"]
+        if self._attempt is not None and self._run is not None:
+            began = [a["children"] for a in self._run.attempts[: self._attempt] if "children" in a]
+            current = name in began[-1] if began else current
+        exact, full = exactness >= EXACT, not child.get("thinned", False)
+        return is_there or bool(self.history), current, exact, exact and full, is_there, exactness
+
+    def default_source(self, *, with_images: bool = False) -> str | None:
+        names = self.sources or [JOURNAL] * bool(self.history and self.history.written)
+        holders = (n for n in names if n not in self.readers or Image in self.readers[n].holds)
+        return next(holders if with_images else iter(()), next(iter(names), None))
+
+    def named(self, source: str) -> str:
+        """The child that a name or a kind stands for."""
+        return self.all_named(source)[0]
+
+    def all_named(self, source: str) -> list[str]:
+        known = [*self.sources, *[JOURNAL] * (self._run is not None)]
+        names = [source] * (source in known) + [n for n in self.sources if self._kind(n) == source]
+        if not names:
+            raise LoggingError(f"{self.dir} has no source {source!r}. {suggest(source, known)}")
+        return list(dict.fromkeys(names))
+
+    def _kind(self, name: str) -> str:
+        return str(self._children[name]["kind"]) if self._run else name
+
+    # Reading
+
+    def series(self, name: str, wanted: Wanted = None, *, own_files: bool = False) -> list[Series]:
+        """What a child took. It comes from the journal, unless its own files are asked for."""
+        reader, history = self.readers.get(name), self.history
+        has_files = reader is not None and (type(reader) is not SpoolReader or reader.files())
+        if name == JOURNAL and name not in self._children:
+            return series_of(self._journal(), ANYONE, refuse, wanted, unreduced=True)
+        if reader and (history is None or (own_files and has_files and self._attempt is None)):
+            if self._attempt is not None and self._run and self._attempt < len(self._run.attempts):
+                self._journal()
+            if not reader.dir.is_dir() and not self._rank:
+                raise LoggingError(f"{reader.dir}, where {name!r} wrote, is gone")
+            return reader.series(wanted)
+        damage: list[Damage] = []
+        found = series_of(self._journal(), name, damage.append, wanted)
+        if damage:
+            return self._mended(name, found, damage[0], wanted)
+        if self._kind(name) in ("csv", "pandas"):  # as their files give them
+            found.sort(key=lambda series: series.scope)
+        return [s for s in found if self._kind(name) != "file" or s.values.dtype != object]
+
+    def _mended(
+        self, name: str, left: list[Series], damage: Damage, wanted: Wanted
+    ) -> list[Series]:
+        """A child's own files, in place of a journal that has lost some of what they hold."""
+        if (reader := self.readers.get(name)) and self._attempt is None:
+            try:
+                own = reader.series(wanted)
+            except (LoggingError, OSError):
+                own = []
+            if own and _points(own) >= _points(left):
+                warn(f"{damage}. The records are read from the files of {name!r}")
+                return own
+        warn(f"{damage}, and {name!r} has no whole copy. What it held is left out")
+        return left
+
+    def records(self, name: str) -> Iterator[Record]:
+        history = self.history
+        if history is None or (name in self.readers and history.first_damage()):
+            return self.readers[name].read()
+        return history.records(name if name in self._children else ANYONE, report)
+
+    def marks(self) -> list[Mark]:
+        if self.history:
+            return self.history.marks
+        files = (CursorFile(self.readers[name].dir, self._kind(name)) for name in self.sources)
+        return next(filter(None, (file.read().marks() for file in files)), [])
+
+    def _journal(self) -> History:
+        if self.history is None:
+            raise LoggingError(
+                f"{self.dir / journals.DIR_NAME} has nothing for this: the run is in format 1, or "
+                "its journal was lost. Read it by a backend's name, with no attempt"
+            )
+        return self.history
+
+
+def _points(found: list[Series]) -> int:
+    return sum(len(series.steps) for series in found)

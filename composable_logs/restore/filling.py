@@ -1,0 +1,78 @@
+"""Giving a child the records of a stretch that it was not there for, through its own gates."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from composable_logs.core.gate import split_stream_key, stream_key
+from composable_logs.core.record import Record
+from composable_logs.journal.rows import Row, Shape, ShapeCache, part_of
+from composable_logs.pipeline.lanes import Lane, ReducingLane, lane_for
+from composable_logs.pipeline.taker import Taker
+
+#: A record for the child, with the interval that gated it.
+Filled = tuple[Record, str | None]
+
+
+class Filler:
+    """One child's lanes, fed with stored rows in place of calls."""
+
+    def __init__(self, taker: Taker, gates: Mapping[str, Any]) -> None:
+        self._taker = taker
+        self._stored = dict(gates)
+        self._lanes: dict[str, Lane | None] = {}
+        #: For each stream, a state for each origin of its rows, the one used last at the end.
+        #: Imported rows come a store at a time, so each store's steps need a gate of their own.
+        self._states: dict[str, dict[str | None, Any]] = {}
+        self._shapes = ShapeCache()
+
+    def fill(self, rows: Iterable[tuple[Shape, Record]]) -> Iterator[Filled]:
+        for shape, record in rows:
+            key = stream_key(shape.scope, shape.axis, shape.gate)
+            if key not in self._lanes:
+                self._lanes[key] = lane_for(self._taker, shape.scope, shape.axis, shape.gate)
+            if (lane := self._lanes[key]) is None:
+                continue
+            columns = self._taker.columns(shape.scope, record.names, [*map(type, record.values)])
+            if columns != ():
+                for made in self._offer(key, lane, shape.origin, part_of(record, columns)):
+                    yield made, shape.gate
+
+    def _offer(self, key: str, lane: Lane, origin: str | None, record: Record) -> list[Record]:
+        states = self._states.setdefault(key, {})
+        if origin in states:
+            state = states.pop(origin)
+        elif not states:
+            state = lane.load(self._stored.get(key, {}))
+        else:
+            state = lane.start if origin else states.pop(next(reversed(states)))
+        if isinstance(lane, ReducingLane):
+            if state.seen is not None and record.step > state.seen + 1:
+                self._taker.warnings.once(
+                    f"{self._taker.name!r} is filled from the journal, which has only the steps "
+                    "that other backends took, so its reducer covers only those of that stretch"
+                )
+            states[origin], made = lane.fold(state, record)
+            return made
+        # A row that is no call has been through a gate already, which may not be known.
+        taken = lane.interval <= (1 if origin else 0) or lane.opens(state, record.step)
+        states[origin] = record.step if taken else state
+        return [record] * taken
+
+    def close_windows(self) -> Iterator[Filled]:
+        for key, states in self._states.items():
+            if isinstance(lane := self._lanes[key], ReducingLane):
+                for origin, state in list(states.items()):
+                    states[origin], made = lane.close(state)
+                    yield from ((record, split_stream_key(key)[2]) for record in made)
+
+    def gates(self) -> dict[str, Any]:
+        found = dict(self._stored)
+        for key, states in self._states.items():
+            if lane := self._lanes[key]:
+                found[key] = lane.dump(states[next(reversed(states))])
+        return found
+
+    def rows(self, filled: Iterable[Filled]) -> Iterator[Row]:
+        """As rows that only this child takes."""
+        name = self._taker.name
+        return (self._shapes.row(record, gate, {name: None}, name) for record, gate in filled)

@@ -1,0 +1,167 @@
+"""Going back to a checkpoint: what the journal gets, and where the gates then stand.
+
+A rewind changes no entry. It adds one segment, whole or not at all, which holds:
+
+1. an entry that names the mark to go back to;
+2. for a checkpoint with no mark, the records since the mark before it that belong to it;
+3. for each store that was not there, the records that it would have taken;
+4. the late records of the mark, logged again.
+"""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from composable_logs.core.backend import StoreHooks
+from composable_logs.core.mark import GateState, Mark, apply_changes, changes, gates_of
+from composable_logs.core.record import Record
+from composable_logs.journal.entries import Kind
+from composable_logs.journal.history import History
+from composable_logs.journal.rows import (
+    ANYONE,
+    Note,
+    Row,
+    Shape,
+    ShapeCache,
+    note_row,
+    part_of,
+    row_of,
+)
+from composable_logs.pipeline.stream import Delivery
+from composable_logs.pipeline.streams import Streams
+from composable_logs.pipeline.taker import Taker
+from composable_logs.restore import gates
+from composable_logs.restore.filling import Filler
+
+
+def mark_row(mark: Mark, changed: GateState) -> Row:
+    return note_row(Note(Kind.MARK, vars(mark), changed))
+
+
+class Rewind:
+    """The plan for going back to `mark`. Making it only reads."""
+
+    def __init__(
+        self,
+        history: History,
+        mark: Mark | None,
+        takers: Sequence[Taker],
+        *,
+        beginning: int = 0,
+        known_gates: GateState | None = None,
+    ) -> None:
+        """With no mark, it goes back to the entry `beginning`. `known_gates` win over stored."""
+        self._history, self._takers = history, takers
+        self._stores = [taker for taker in takers if isinstance(taker.backend, StoreHooks)]
+        self._is_unmarked = mark is not None and all(m.id != mark.id for m in history.marks)
+        #: The newest of the journal's marks that stays.
+        self._base = _newest_not_past(history.marks, mark) if mark and self._is_unmarked else mark
+        #: The last entry that stays.
+        self.kept = history.mark_numbers[self._base.id] if self._base else beginning
+        #: The gates as the journal's last mark has them, and as they are to go on.
+        self.marked_gates = history.gates_at(self.kept)
+        self.gates: GateState = {}
+        self._at_mark = _copy(self.marked_gates)
+        #: The stores that have everything up to the mark.
+        self._whole = set(self._base.stores if self._base else ())
+        self.mark = mark
+        if mark and self._is_unmarked:
+            self._plan_unmarked(mark)
+        apply_changes(self._at_mark, known_gates or {})
+        self._log_late_again(self._at_mark)
+
+    def rows(self) -> Iterator[Row]:
+        """What follows the rewind's own entry. `gates` is final once these have been read."""
+        state, shapes = _copy(self._at_mark), ShapeCache()
+        for shape, record in self._unmarked_rows():
+            yield from shapes.copy(shape, record, shape.takers)
+        for store in self._stores if self.mark else ():
+            if store.name not in self._whole:
+                yield from self._fill(store, state)
+        if self.mark and self._is_unmarked:
+            yield mark_row(self.mark, changes(self.marked_gates, state))
+        for delivery in self._log_late_again(state):
+            yield row_of(*delivery)
+        if self._is_unmarked:
+            self.marked_gates = state
+
+    def loses_records(self) -> bool:
+        """Whether anything is abandoned that a run which ended at the mark would not have."""
+        if self._base and self._base.id != self._history.marks[-1].id:
+            return True
+        streams = Streams(self._takers, self._at_mark)
+        late = (streams.offer(*row) for row in self._late_rows())
+        expected: Counter[tuple[object, ...]] = Counter()
+        for shape, record in chain(chain.from_iterable(late), streams.close_windows()):
+            expected.update((name, *record[:3]) for name in shape.takers)
+        watched = {s.name for s in self._stores if s.name in self._whole or not self._base}
+        watched = watched or {ANYONE}
+        for shape, record in self._history.rows(self.kept):
+            for point in ((name, *record[:3]) for name in watched & shape.takers.keys()):
+                expected[point] -= 1
+                if expected[point] < 0:
+                    return True
+        return False
+
+    def _log_late_again(self, state: GateState) -> list[Delivery]:
+        streams = Streams(self._takers, state)
+        made = [delivery for row in self._late_rows() for delivery in streams.offer(*row)]
+        self.gates = streams.dump()
+        return made
+
+    def _late_rows(self) -> Iterator[tuple[Shape, Record]]:
+        if self.mark and not self._is_unmarked:
+            for shape, record in self._history.late_rows(self.kept):
+                if self.mark.covers(shape.axis, shape.trainer_step(record.step)):
+                    yield shape, record
+
+    def _fill(self, store: Taker, state: GateState) -> Iterator[Row]:
+        """From the last mark that it was there for."""
+        history, section = self._history, gates_of(store.name)
+        numbers = (history.mark_numbers[m.id] for m in history.marks if store.name in m.stores)
+        since = max((number for number in numbers if number <= self.kept), default=0)
+        filler = Filler(store, self.marked_gates.get(section, {}) if since else {})
+        unmarked = (
+            (shape, part_of(record, shape.takers[ANYONE]))
+            for shape, record in self._unmarked_rows()
+            if ANYONE in shape.takers and record.names == shape.names
+        )
+        yield from filler.rows(filler.fill(chain(history.rows(since, self.kept, ANYONE), unmarked)))
+        state[section] = filler.gates()
+
+    # A checkpoint that has no mark
+
+    def _plan_unmarked(self, mark: Mark) -> None:
+        took: set[str] = set()
+        for shape, record in self._history.rows(self.kept):
+            took.update(shape.takers)
+            if self._belongs(shape, record):
+                gates.note_row(self._at_mark, shape, record)
+        self._whole = took or self._whole
+        stores = tuple(store.name for store in self._stores)
+        serial = self._base.serial + 1 if self._base else 1
+        self.mark = replace(mark, id=uuid.uuid4().hex[:12], serial=serial, stores=stores, voters=())
+
+    def _unmarked_rows(self) -> Iterator[tuple[Shape, Record]]:
+        rows = self._history.rows(self.kept) if self._is_unmarked else ()
+        return (row for row in rows if self._belongs(*row))
+
+    def _belongs(self, shape: Shape, record: Record) -> bool:
+        """It is judged by its step, or else by its time."""
+        assert self.mark is not None
+        before = max(self.mark.wall_time, self._base.wall_time if self._base else 0)
+        covered = self.mark.covers(shape.axis, shape.trainer_step(record.step))
+        return covered or record.wall_time <= before
+
+
+def _newest_not_past(marks: Sequence[Mark], limit: Mark) -> Mark | None:
+    def not_past(mark: Mark) -> bool:
+        return all(own <= most for own, most in zip(mark.counters, limit.counters, strict=True))
+
+    return next(filter(not_past, reversed(marks)), None)
+
+
+def _copy(state: GateState) -> GateState:
+    return {section: dict(values) for section, values in state.items()}
