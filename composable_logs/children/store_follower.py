@@ -133,7 +133,9 @@ class StoreFollower(Follower):
                 "They are made whole from the journal, and what was there goes to rewound/"
             )
         # The cursors go first, so that none is left that points into what is set aside.
-        self._cursors.replace(start.cursors, history.marks[-1].id if history.marks else None)
+        newest = history.marks[-1].id if history.marks else None
+        has_it = any(cursor.mark and cursor.mark.id == newest for cursor in start.cursors)
+        self._cursors.replace(start.cursors, None if has_it else newest)
         store.truncate(start.position)
         self.set_aside |= any(n > start.position.get(key, 0) for key, n in (holds or {}).items())
         self._go_on_from(start, history)

@@ -109,9 +109,11 @@ class JsonLines:
             self._is_new = False
 
     def replace(self, documents: Iterable[Any]) -> None:
-        make_dir(self.path.parent)
-        with replacing(self.path) as file:
-            file.writelines(map(_line, documents))
+        data = b"".join(map(_line, documents))
+        if not self.path.is_file() or self.path.read_bytes() != data:
+            make_dir(self.path.parent)
+            with replacing(self.path) as file:
+                file.write(data)
         self._ends_whole = True
 
 

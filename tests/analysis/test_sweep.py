@@ -117,7 +117,7 @@ def test_a_damaged_run_is_reported_and_stops_nothing(name, text):
         text = json.dumps(json.loads((directory / name).read_text()) | text)
     (directory / name).write_text(text)
     with pytest.warns(cl.LoggingWarning, match=f"{directory.name} is left out"):
-        sweep = cl.load_sweep("logs")
+        sweep = cl.load_sweep("logs", "csv")
         assert rows(sweep.summary("test/score"), "n", "mean") == [(2, 1.5)]
         assert list(sweep.metrics.value) == [1, 2]
     assert list(sweep.damaged) == [directory.name]

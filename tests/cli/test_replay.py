@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import support
-from composable_logs.core.file_store import FileStore
 
 import composable_logs as cl
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
+from composable_logs.loggers.file_store import FileStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot hold")
 IMAGE = cl.Image(np.eye(4))
@@ -40,7 +40,7 @@ def assert_alike(run, kind, source="csv"):
 @pytest.mark.parametrize("kind", ["tensorboard", "jsonl", "pandas", "file"])
 def test_twice_doubles_nothing_also_after_the_run_has_grown(cli, kind):
     run = train("csv")
-    assert "Wrote 20 records from csv" in cli("replay", run, "--to", kind).out
+    assert "Wrote 20 records from journal" in cli("replay", run, "--to", kind).out
     assert_alike(run, kind)
     files = support.snapshot(run)
     assert "Nothing to write" in cli("replay", run, "--to", kind).out
@@ -147,6 +147,7 @@ def test_a_replay_that_was_cut_short_carries_on(cli, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(FileStore, "append", fills_the_disk)
+        patch.setattr(FileStore, "batch_size", 256)
         assert "No space left" in cli("replay", run, "--to", "tensorboard", code=1).err
     cli("replay", run, "--to", "tensorboard")
     assert_alike(run, "tensorboard")
@@ -199,6 +200,7 @@ def test_refusals_change_nothing(cli):
     run = log.run_dir
     assert "still being written" in cli("replay", run, "--to", "jsonl", code=1).err
     log.close()
+    shutil.rmtree(run / "journal")
     (run / "csv/broken.csv").write_text("step,wall_time,a\n1,0,?\n")
     files, manifest = support.snapshot(run), (run / "run.json").read_text()
     for arguments, message in [

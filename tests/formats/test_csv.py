@@ -19,7 +19,7 @@ RESAVED = {
 REFUSED = {
     "semicolons": (lambda text: text.replace(",", ";").replace(".", ","), "semicolons|commas"),
     "tabs": (lambda text: text.replace(",", "\t"), "tabs|commas"),
-    "decimal commas": (lambda text: text.replace("2.5", '"2,5"'), "decimal points"),
+    "decimal commas": (lambda text: text.replace(",2.5\n", ',"2,5"\n'), "decimal points"),
     "rounded step": (
         lambda text: text.replace("\n3,", "\n3.2E+00,").replace(",3,", ",3.2,"),
         "step",

@@ -12,7 +12,6 @@ from composable_logs.core.record import Record
 from composable_logs.services.client import Client
 from composable_logs.services.delivery import Delivery
 from composable_logs.services.outbox import Order, Outbox
-from composable_logs.services.tail import Tail
 
 ORDER = Order("mlflow", {}, "id", "name", "experiment", {}, None, 0, "..", "../..", "writer", 0.0)
 
@@ -70,8 +69,7 @@ class Service(Client):
         self.order, self.steps_left = outbox.order(), steps
         watched = Outbox(outbox.dir)
         watched.put_progress = lambda p: (self.step(), outbox.put_progress(p), self.step())
-        with Tail(outbox.spool) as tail:
-            return Delivery(watched, tail, self, threading.Event(), live=False).run()
+        return Delivery(watched, outbox.tail(self.order), self, threading.Event(), live=False).run()
 
     def current(self):
         (points,) = (points for key, points in self.runs.items() if key not in self.superseded)

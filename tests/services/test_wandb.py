@@ -13,8 +13,6 @@ from services.servers import senders, until, wandb_points, wandb_runs
 
 import composable_logs as cl
 from composable_logs.cli.sync import sync
-from composable_logs.core.backend import RunInfo
-from composable_logs.core.record import Record
 from composable_logs.services.outbox import Outbox
 
 
@@ -197,14 +195,11 @@ def test_sync_sends_a_moved_run_and_leaves_a_dropped_child_alone(capsys):
 
 
 def test_replaying_the_same_records_again_sends_nothing():
-    records = [Record("metrics", "step", step, 1.0, ("x",), (step,)) for step in range(3)]
+    with support.manager("jsonl") as log:
+        for step in range(3):
+            log.log({"x": step}, step)
     for _ in range(2):
-        logger = cl.WandbLogger("run/wandb")
-        logger.start(RunInfo("id", "name", "experiment", dir=Path("run").absolute()))
-        logger.truncate({})
-        logger.append(records)
-        logger.sync()
-        logger.finish("finished")
+        support.python("-m", "composable_logs.cli", "replay", log.run_dir, "--to", "wandb")
     (run,) = wandb_runs().values()
     assert (wandb_points(run, "x", "step"), len(run["run"])) == ([(0, 0), (1, 1), (2, 2)], 1)
 
