@@ -186,6 +186,7 @@ class Recorder:
     def history(self) -> History:
         """The journal with everything that has been logged."""
         assert self.fanout.journal is not None
+        self.pipeline.slow_down()
         if self._rewinding:
             self.begin_writing()
         self.fanout.flush()
@@ -243,6 +244,7 @@ class Recorder:
     def save(self, mark: Mark) -> None:
         """Complete a mark with the state of the logs, and store it."""
         self.begin_writing()
+        self.pipeline.slow_down()  # other threads now wait for the lock
         states = {
             s: s.state for s in self.pipeline.streams if self._marked_states.get(s) is not s.state
         }

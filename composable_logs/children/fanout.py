@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,9 @@ class Fanout:
         self.journal: JournalWriter | None = None
         self.waiting: list[Row] = []
         self.direct: dict[str, Callable[[Record], None]] = {}
-        self.synchronous = True
+        self.room = 0.0
+        #: Whether each call waits until its rows are written.
+        self._synchronous = True
         self.members: list[DirectChild | Follower] = []
         self.followers: list[Follower] = []
         self._patience = patience
@@ -40,7 +43,7 @@ class Fanout:
         self._called_at = time.monotonic()
 
     def open(self, journal: JournalWriter) -> None:
-        self.journal, self.waiting, self.synchronous = journal, journal.waiting, False
+        self.journal, self.waiting, self._synchronous = journal, journal.waiting, False
 
     def add(self, child: Child) -> DirectChild | Follower:
         backend = child.backend
@@ -59,7 +62,7 @@ class Fanout:
             self.journal.listeners.append(member.hear)
             if child.on_callers_thread or not child.options["flush_secs"]:
                 self._waited_for.append(member)
-        self.synchronous |= bool(self._waited_for) or not child.options["flush_secs"]
+        self._synchronous |= bool(self._waited_for) or not child.options["flush_secs"]
         self.members.append(member)
         return member
 
@@ -77,13 +80,14 @@ class Fanout:
 
     # For the pipeline
 
-    def rows_are_waiting(self, blocks: float) -> None:
+    def rows_are_waiting(self, weight: float) -> None:
+        self.room = 0.0 if self._synchronous else 1.0
         if self.journal is None:
             self.waiting.clear()
-        elif self.synchronous:
+        elif self._synchronous:
             self.journal.flush()
             self._ask_all(self._waited_for, lambda follower: follower.flush(sync=False))
-        elif blocks > _MOST_WAITING_BLOCKS:
+        elif len(self.waiting) * weight > _MOST_WAITING_BLOCKS:
             self.journal.keep_up()
         else:
             self.journal.worker.wake()
@@ -95,7 +99,7 @@ class Fanout:
             others = (f for f in self.followers if f not in self._waited_for and f.keeps_up())
             for job in [follower.ask(partial(follower.flush, sync=False)) for follower in others]:
                 job.wait(max(deadline - time.monotonic(), 0))
-        if self.synchronous:
+        if self._synchronous:
             self.rows_are_waiting(0)
 
     def raise_deferred(self) -> None:
@@ -108,9 +112,9 @@ class Fanout:
 
         With `sync`, they are durable too. Without, that is asked only of those that are no store.
         """
-        if self.journal is not None:
-            self.journal.flush(sync=sync)
+        syncing = self._write_journal(sync=sync)
         self._ask_all(self.followers, lambda f: f.flush(sync=sync or not f.child.is_store))
+        syncing()
         for child in self._direct():
             if child.health.working or (sync and not child.health.resting()):
                 child.call(child.backend.sync)
@@ -178,13 +182,18 @@ class Fanout:
 
     def close(self, status: Callable[[], Status]) -> None:
         """Write what is left, and finish each child with the status as it is by then."""
-        try:
-            self.sync_journal()
-        except LoggingError as error:
-            self.health.defer(error)
         followers = [member for member in self.followers if member in self._started]
         try:
+            with suppress(LoggingError):  # it is tried again below
+                self._write_journal(sync=True)
             ended = self._ask_all(followers, lambda follower: follower.end())
+            end = self.journal.end if self.journal else 0
+            try:
+                self.sync_journal()
+            except LoggingError as error:
+                self.health.defer(error)
+            if self.journal and self.journal.end != end:
+                ended = self._ask_all(followers, lambda follower: follower.end())
             for child in self._direct():
                 child.call(child.backend.sync)
             self._ask_all(list(ended), lambda follower: follower.finish(status()))
@@ -207,6 +216,12 @@ class Fanout:
         workers = [f.worker for f in self.followers] + [j.worker for j in (self.journal,) if j]
         latest = max([since, self._called_at, *(worker.worked_at for worker in workers)])
         return time.monotonic() - latest > self._patience + 2
+
+    def _write_journal(self, *, sync: bool) -> Callable[[], object]:
+        """Returns what waits for the sync, which the children need not wait for."""
+        if self.journal is not None:
+            self.journal.flush()
+        return self.journal.start_flush(sync=True).result if self.journal and sync else lambda: None
 
     def _direct(self) -> Iterator[DirectChild]:
         for member in self._started:

@@ -16,6 +16,7 @@ from composable_logs.core.record import NUMBERS, Record
 from composable_logs.core.worker import Job, Worker
 from composable_logs.host.status import raised_by_a_handler
 from composable_logs.journal import blocks
+from composable_logs.journal.blocks import Table
 from composable_logs.journal.entries import Damage, Entry, Kind
 from composable_logs.journal.history import read_note, with_records
 
@@ -119,7 +120,9 @@ class Follower:
         """The records that the child has not got."""
         yield from list(self._batch)
         for entry in with_records(list(self._entries)):
-            yield from self._records_in(entry)
+            yield from blocks.taken_by(
+                self.name, blocks.tables_in(entry, self._report), self._report
+            )
 
     # Jobs
 
@@ -188,13 +191,13 @@ class Follower:
                 self._hand_over(everything=True)
                 self._reach_mark(entry)
             elif next(with_records([entry]), None):
-                self._batch += self._records_in(entry)
+                self._take(blocks.tables_in(entry, self._report))
             self._passed(self._entries.popleft())
             self._hand_over(everything=False)
         self._hand_over(everything=True)
 
-    def _records_in(self, entry: Entry) -> list[Record]:
-        return blocks.taken_by(self.name, blocks.tables_in(entry, self._report), self._report)
+    def _take(self, tables: list[Table]) -> None:
+        self._batch += blocks.taken_by(self.name, tables, self._report)
 
     def _hand_over(self, *, everything: bool) -> None:
         size = self.backend.batch_size

@@ -14,8 +14,13 @@ from composable_logs.core.mark import Mark, Position, gates_of
 from composable_logs.core.record import Record
 from composable_logs.formats.cursors import Cursor, CursorFile, moved
 from composable_logs.host.status import raised_by_a_handler
+from composable_logs.journal import blocks
+from composable_logs.journal.blocks import Table
 from composable_logs.journal.entries import Entry, token_of
 from composable_logs.journal.history import History, read_note
+
+#: Arrays cost more to set up than records, and less for each row.
+_LEAST_ROWS_FOR_COLUMNS = 64
 
 
 class _Rewound(Exception):
@@ -150,12 +155,22 @@ class StoreFollower(Follower):
         self._position, self._skip = dict(start.noted), start.skip
         self._batch, self._has_holes = [], False
 
-    def _records_in(self, entry: Entry) -> list[Record]:
-        records = [] if self.backend.reads_the_journal else super()._records_in(entry)
+    def _take(self, tables: list[Table]) -> None:
+        own = [table for table in tables if self.name in table.shape.takers]
+        rows = sum(map(len, own))
+        if self.backend.reads_the_journal or self._append_columns(own):
+            self.written += rows
+            return
+        records = blocks.taken_by(self.name, own, self._report)
         skipped = min(self._skip, len(records))
-        self._skip -= skipped
-        self.written += len(records) - skipped
-        return records[skipped:] if skipped else records
+        self._batch += records[skipped:]
+        self._skip, self.written = self._skip - skipped, self.written + len(records) - skipped
+
+    def _append_columns(self, own: list[Table]) -> bool:
+        if len(own) != 1 or own[0].others or len(own[0]) < _LEAST_ROWS_FOR_COLUMNS or self._skip:
+            return False
+        self._hand_over(everything=True)
+        return self.backend.append_columns(own[0].numbers(own[0].shape.takers[self.name]))
 
     def _leaves_out(self, batch: list[Record], error: Exception) -> bool:
         left_out = self.backend.log_dir.is_dir() and super()._leaves_out(batch, error)

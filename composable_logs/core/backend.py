@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from composable_logs.core.base import BaseLogger
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.mark import Counters, Mark, Position
 from composable_logs.core.media import Array, Histogram
@@ -159,6 +160,10 @@ class StoreHooks(BackendHooks):
         self, since: Position | None = None, until: Position | None = None
     ) -> Iterator[Record]:
         """The records between two positions, or all. Each scope's come in the order logged."""
+
+    def append_columns(self, columns: NumberColumns) -> bool:
+        """A quicker `append`, for a store that has one. Returns False if it stored nothing."""
+        return False
 
     def check_files(self) -> None:
         """Raise `FilesChanged` if something else has removed or resized what was stored."""

@@ -6,8 +6,9 @@ from typing import Any
 
 import orjson
 
+from composable_logs.core.columns import NumberColumns, as_text
 from composable_logs.core.media import Array, Distribution, Histogram, Image
-from composable_logs.core.record import NUMBERS, STEP_LIMIT, Record, Value
+from composable_logs.core.record import NUMBERS, STEP_LIMIT, Record, Value, new_record
 
 
 def to_json(record: Record) -> dict[str, Any]:
@@ -26,18 +27,25 @@ def to_line(record: Record) -> bytes:
     return orjson.dumps(to_json(record), option=orjson.OPT_APPEND_NEWLINE)
 
 
+def to_lines(columns: NumberColumns) -> bytes:
+    """What `to_line` gives for each of many records of finite numbers."""
+    start = orjson.dumps({"scope": columns.scope, "axis": columns.axis})[:-1]
+    keys = [b",%b:" % orjson.dumps(name) for name in columns.names]
+    fixed = [start + b',"step":', b',"wall_time":', b',"values":{' + keys[0][1:], *keys[1:]]
+    width = 2 * len(fixed) + 1
+    parts = [*(part for text in fixed for part in (text, b"")), b"}}\n"] * len(columns.steps)
+    for i, column in enumerate((columns.steps, columns.wall_times, *columns.values)):
+        parts[2 * i + 1 :: width] = as_text(column)
+    return b"".join(parts)
+
+
 def from_json(document: dict[str, Any]) -> Record:
-    names, values = tuple(document["values"]), tuple(document["values"].values())
+    given, wall_time = document["values"], document["wall_time"]
+    values = tuple(given.values())
     if not NUMBERS.issuperset(map(type, values)):
         values = tuple(map(decode_value, values))
-    return Record(
-        document["scope"],
-        document["axis"],
-        document["step"],
-        math.nan if document["wall_time"] is None else document["wall_time"],
-        names,
-        values,
-    )
+    moment = document["step"], math.nan if wall_time is None else wall_time
+    return new_record((document["scope"], document["axis"], *moment, tuple(given), values))
 
 
 def _document(record: Record, values: dict[str, Any]) -> dict[str, Any]:

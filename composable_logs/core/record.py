@@ -1,6 +1,7 @@
 """The record: the one thing that every front produces and every backend stores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from composable_logs.core.media import Histogram, Image
@@ -38,6 +39,10 @@ class Record(NamedTuple):
     def with_items(self, items: dict[str, Value]) -> "Record":
         """The same moment with other values."""
         return Record(*self[:4], tuple(items), tuple(items.values()))
+
+
+#: Makes a record of a tuple of its fields, in half the time that `Record(...)` takes.
+new_record: Callable[[tuple[Any, ...]], Record] = partial(tuple.__new__, Record)
 
 
 def series_name(scope: str, name: str) -> str:

@@ -1,8 +1,10 @@
 """Records turned into columns, for reading."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,19 +27,22 @@ class Series(NamedTuple):
 #: For each scope, axis, name and whether the values are numbers: parts of that series. A part is
 #: four arrays: the points' places in the log, their steps, their wall times and their values.
 Pieces: TypeAlias = dict[tuple[str, str, str, bool], list[list[Any]]]
+_table_of = itemgetter(0, 1, 4)
 
 
 def to_series(records: Iterable[Record]) -> list[Series]:
     pieces: Pieces = defaultdict(list)
-    numbered = enumerate(records)
+    records, logged = iter(records), 0
     # A few thousand at a time, so that a long run is never held as Python objects.
-    while chunk := list(islice(numbered, 4096)):
+    while chunk := list(islice(records, 4096)):
         # Records with the same names form a table, which numpy converts in one go.
-        tables: dict[tuple[str, str, tuple[str, ...]], list[Any]] = defaultdict(list)
-        for order, (scope, axis, step, wall_time, names, values) in chunk:
-            tables[scope, axis, names].append((order, step, wall_time, values))
-        for (scope, axis, names), rows in tables.items():
-            orders, steps, times, table = zip(*rows, strict=True)
+        tables: dict[Any, tuple[list[int], list[Record]]] = defaultdict(lambda: ([], []))
+        for key, run in groupby(chunk, _table_of):
+            orders, rows = tables[key]
+            rows += run
+            orders += range(logged, logged := logged + len(rows) - len(orders))
+        for (scope, axis, names), (orders, rows) in tables.items():
+            _, _, steps, times, _, table = zip(*rows, strict=True)
             moments = [np.array(orders), np.array(steps, np.int64), np.array(times, np.float64)]
             for name, column in zip(names, zip(*table, strict=True), strict=True):
                 for numeric, piece in split_by_type(moments, column):
@@ -72,8 +77,8 @@ def split_by_type(moments: list[Any], column: Sequence[Any]) -> Iterator[tuple[b
 
 def _floats(numbers: Any) -> NDArray[np.float64]:
     try:
-        return np.array(numbers, np.float64)
-    except OverflowError:  # an integer beyond float64: by way of text it becomes infinite
+        return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))  # quicker than np.array
+    except struct.error:  # an integer beyond float64: by way of text it becomes infinite
         return np.array([float(str(number)) for number in numbers])
 
 

@@ -115,6 +115,8 @@ def convert(
 
 def _kind(value: Any, scoped: bool) -> type | None:
     """What a value will become, with `float` for any number."""
+    if type(value) is np.ndarray:
+        return float if value.ndim == 0 or (value.size == 1 and not scoped) else Array
     if isinstance(value, Real | Decimal | np.bool_):
         return float
     if isinstance(value, str | Text | PurePath | Enum):

@@ -5,11 +5,15 @@ import struct
 import time
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
 from google_crc32c import value as crc32c
+from numpy.typing import NDArray
 
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.record import Value
 from composable_logs.formats import summaries
 from composable_logs.formats.protobuf import double, fields, nested, read_varint, varint
@@ -23,6 +27,8 @@ _WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = 1, 2, 3, 5
 _START = struct.Struct("<BdB")
 _LENGTH = struct.Struct("<QI")
 _CHECK = struct.Struct("<I")
+_MASK = 0xA282EAD8
+_VARINT_LIMITS = np.array([128**size for size in range(1, 9)])
 
 
 def new_file_name(directory: Path) -> str:
@@ -66,8 +72,39 @@ class Scalars:
         step_bytes = varint(step)
         event = _START.pack(9, wall_time, 16) + step_bytes + self._summary.pack(*self._arguments)
         crc = crc32c(event)
-        check = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF  # `_masked`, without the call
+        check = ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF  # `_masked`, without the call
         return self._heads[len(step_bytes)] + event + _CHECK.pack(check)
+
+    def frames(self, columns: NumberColumns) -> bytes:
+        """What `frame` gives for each of many records. No step is negative."""
+        with np.errstate(over="ignore"):  # a number beyond float32 becomes infinite
+            values = np.stack([column.astype("<f8") for column in columns.values], 1).astype("<f4")
+        step_sizes = 1 + np.searchsorted(_VARINT_LIMITS, columns.steps, "right")
+        ends = [0, *(np.flatnonzero(np.diff(step_sizes)) + 1).tolist(), len(step_sizes)]
+        return b"".join(
+            self._frames(columns.wall_times[a:b], columns.steps[a:b], values[a:b], step_sizes[a])
+            for a, b in pairwise(ends)
+        )
+
+    def _frames(
+        self, times: NDArray[Any], steps: NDArray[Any], values: NDArray[Any], step_size: int
+    ) -> bytes:
+        """For steps that take the same number of bytes, so that all frames are of one length."""
+        self._arguments[1::2] = [0.0] * len(self.tags)
+        start = self._heads[step_size] + _START.pack(9, 0.0, 16)
+        blank = start + bytes(step_size) + self._summary.pack(*self._arguments) + bytes(4)
+        frames = np.tile(np.frombuffer(blank, np.uint8), (len(steps), 1))
+        frames[:, 13:21] = times.astype("<f8").view(np.uint8).reshape(-1, 8)
+        for i in range(step_size):
+            frames[:, len(start) + i] = steps >> 7 * i & 127 | (128 if i < step_size - 1 else 0)
+        at = len(start) + step_size
+        for i, prefix in enumerate(self._prefixes):
+            at += len(prefix) + 4
+            frames[:, at - 4 : at].view("<f4")[:, 0] = values[:, i]
+        events = np.ascontiguousarray(frames[:, 12:-4]).view(f"V{len(blank) - 16}")
+        crcs = np.fromiter(map(crc32c, events.ravel().tolist()), "<u4", len(steps))
+        frames[:, -4:].view("<u4")[:, 0] = (crcs >> 15 | crcs << 17) + np.uint32(_MASK)
+        return frames.tobytes()
 
     def values(self, frame: bytes, at: int) -> tuple[float, ...] | None:
         """The values, if the summary at an offset has this layout."""
@@ -134,4 +171,4 @@ def _head(length: int) -> bytes:
 
 def _masked(data: bytes) -> int:
     crc: int = crc32c(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF

@@ -7,8 +7,10 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
 import orjson
 
+from composable_logs.core.columns import NumberColumns, as_text_rows
 from composable_logs.core.record import Record
 from composable_logs.formats import cells
 
@@ -84,6 +86,18 @@ class TableWriter:
             parts.append(self._encode_alike(names, group, index))
             index += len(group)
         return b"".join(parts), len(records) + (not rows)
+
+    def encode_columns(self, columns: NumberColumns, rows: int) -> tuple[bytes, int] | None:
+        """The same for finite numbers that fill the first columns, or begin the file; else None."""
+        names, count = columns.names, len(columns.steps)
+        if (rows and names != self.names[: len(names)]) or not columns.is_finite():
+            return None
+        self.names = self.names if rows else names
+        index = [np.arange(count) + max(rows - 1, 0)] * self._indexed
+        end = b"," * (len(self.names) - len(names)) + b"\n"
+        lines = as_text_rows([*index, columns.steps, columns.wall_times, *columns.values])
+        header = b"" if rows else header_row(self._lead, names)
+        return header + end.join(lines) + end, count + (not rows)
 
     def _encode_alike(self, names: tuple[str, ...], records: list[Record], index: int) -> bytes:
         table: list[tuple[object, ...]] = [r[2:4] + r[5] for r in records]

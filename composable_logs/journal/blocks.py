@@ -14,8 +14,9 @@ import orjson
 from numpy.typing import NDArray
 
 from composable_logs.core import codec
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.media import Image
-from composable_logs.core.record import Record, Value
+from composable_logs.core.record import Record, Value, new_record
 from composable_logs.journal import images
 from composable_logs.journal.entries import Damage, Entry
 from composable_logs.journal.rows import FLOAT, INT, OTHER, Columns, Row, Shape
@@ -29,7 +30,6 @@ _OPTIONAL: dict[str, Any] = dict.fromkeys(["gate", "origin", "as_of"]) | {
     "reduced": False,
     "late": False,
 }
-_new_record: Any = tuple.__new__
 
 
 def encode(rows: Sequence[Row], pictures: dict[str, bytes]) -> tuple[bytes, bytes]:
@@ -97,10 +97,18 @@ class Table:
             values = zip(*self.values(chosen, on_damage), strict=True)
         steps, times = self.cells[0].tolist(), self.cells[1].view("<f8").tolist()
         fields = zip(repeat(shape.scope), repeat(shape.axis), steps, times, repeat(names), values)
-        records: list[Record] = list(map(_new_record, repeat(Record), fields))
+        records = list(map(new_record, fields))
         if OTHER in shape.types and any(None in record.values for record in records):
             return [r.with_items({k: v for k, v in r.items() if v is not None}) for r in records]
         return records
+
+    def numbers(self, columns: Columns) -> NumberColumns:
+        """For a table that has nothing else."""
+        shape, cells = self.shape, self.cells
+        chosen = range(len(shape.names)) if columns is None else columns
+        values = [cells[2 + i].view("<f8" if shape.types[i] == FLOAT else _CELL) for i in chosen]
+        names = tuple(shape.names[i] for i in chosen)
+        return NumberColumns(shape.scope, shape.axis, names, cells[0], cells[1].view("<f8"), values)
 
     def values(self, chosen: Sequence[int], on_damage: OnDamage) -> Iterator[list[Any]]:
         """Columns as Python values, with None for an image that is lost."""

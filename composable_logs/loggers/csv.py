@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import ClassVar
 
 from composable_logs.core.backend import Status
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.record import Record
 from composable_logs.formats.labels import Labels, file_stem
 from composable_logs.formats.sums import Extent
@@ -42,11 +43,21 @@ class CsvLogger(FileStore):
             streams[stream] += group
         chunks = {}
         for stream, batch in streams.items():
-            name = self._labels.label(stream, file_stem(stream[0]), self._reader_class.suffix)
-            extent = self._measured().get(name, Extent())
-            self._expect_size(name, extent.size)
-            chunks[name] = self._table(name).encode(batch, extent.frames)
+            name, rows = self._file_of(stream)
+            chunks[name] = self._table(name).encode(batch, rows)
         return chunks
+
+    def _encode_columns(self, columns: NumberColumns) -> Chunks:
+        name, rows = self._file_of((columns.scope, columns.axis))
+        chunk = self._table(name).encode_columns(columns, rows)
+        return {name: chunk} if chunk else {}
+
+    def _file_of(self, stream: tuple[str, str]) -> tuple[str, int]:
+        """The file of a scope and axis, and the rows that it has."""
+        name = self._labels.label(stream, file_stem(stream[0]), self._reader_class.suffix)
+        extent = self._measured().get(name, Extent())
+        self._expect_size(name, extent.size)
+        return name, extent.frames
 
     def _forget(self) -> None:
         self._tables.clear()

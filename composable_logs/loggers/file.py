@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from io import BufferedReader
+from operator import add
 from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.media import Array, Histogram
 from composable_logs.core.record import Record
 from composable_logs.formats import metric_files
@@ -65,10 +67,27 @@ class FileLogger(FileStore):
                         rows[file].append(GRADIENT_HEADER)
                     rows[file].append(metric_files.gradient_row(epoch, record.step, value))
                     continue
-                if (key := (record.scope, record.axis, name)) not in files:
-                    files[key] = self._layout.metric_file(name, record.scope, record.axis)
-                rows[files[key]].append(metric_files.metric_row(epoch, record.step, value))
+                key = record.scope, record.axis, name
+                rows[files.get(key) or self._file(*key)].append(
+                    metric_files.metric_row(epoch, record.step, value)
+                )
         return {name: (b"".join(lines), len(lines)) for name, lines in rows.items()}
+
+    def _encode_columns(self, columns: NumberColumns) -> Chunks:
+        if columns.scope == GRADIENT_SCOPE or "epoch" in columns.names:
+            return {}
+        steps = columns.steps.tolist()
+        starts = [f"{step if columns.axis == 'epoch' else 0},{step}," for step in steps]
+        chunks = {}
+        for name, values in zip(columns.names, columns.values, strict=True):
+            text = "\n".join(map(add, starts, map(repr, values.tolist()))) + "\n"
+            chunks[self._file(columns.scope, columns.axis, name)] = text.encode(), len(steps)
+        return chunks
+
+    def _file(self, scope: str, axis: str, name: str) -> str:
+        if (key := (scope, axis, name)) not in self._file_of:
+            self._file_of[key] = self._layout.metric_file(name, scope, axis)
+        return self._file_of[key]
 
     def _epoch_of(self, record: Record) -> int:
         if record.scope == GRADIENT_SCOPE:  # they follow the metrics of the same commit

@@ -5,7 +5,7 @@ import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from io import BufferedReader
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import ClassVar, TypeAlias
 
 from composable_logs.core import disk
 from composable_logs.core.backend import FilesChanged, RunInfo
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.errors import LoggingError, OutsidePath
 from composable_logs.core.mark import Position
 from composable_logs.core.record import Record
@@ -46,6 +47,10 @@ class FileStore(Store):
 
     @abstractmethod
     def _encode(self, records: Sequence[Record]) -> Chunks: ...
+
+    @abstractmethod
+    def _encode_columns(self, columns: NumberColumns) -> Chunks:
+        """The same bytes as `_encode` would give, or none if this is no case for arrays."""
 
     def _kept_frames(self, name: str, keep: int) -> Iterator[bytes]:
         with (self.log_dir / name).open("rb") as file:
@@ -138,12 +143,20 @@ class FileStore(Store):
     # Adding
 
     def append(self, records: Sequence[Record]) -> None:
+        self._add(partial(self._encode, records))
+
+    def append_columns(self, columns: NumberColumns) -> bool:
+        # A user's subclass that has its own `append` must see every record.
+        is_ours = type(self).append.__module__.startswith(f"{__package__}.")
+        return is_ours and self._add(partial(self._encode_columns, columns))
+
+    def _add(self, encode: Callable[[], Chunks]) -> bool:
         if not self._tidy:
             disk.make_dir(self.log_dir)
             self.truncate(self.position())
         extents, begun = self._measured(), []
         try:
-            chunks = self._encode(records)
+            chunks = encode()
             for name, (data, _) in chunks.items():
                 self._expect_size(name, extents.get(name, Extent()).size)
                 begun.append(name)
@@ -158,6 +171,7 @@ class FileStore(Store):
         for name, (data, frames) in chunks.items():
             extents[name] = extents.get(name, Extent()).grown(data, frames)
         self._unsynced.update(chunks)
+        return bool(chunks)
 
     def sync(self) -> None:
         if not self._unsynced:

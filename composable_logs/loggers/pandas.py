@@ -8,6 +8,7 @@ from typing import Any
 
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.mark import Counters, Position
 from composable_logs.core.record import Record, usual_gate
 from composable_logs.core.series import as_row
@@ -39,6 +40,10 @@ class PandasLogger(CsvLogger):
         with self._rows_lock:
             super().append(records)
             self._remember(records)
+
+    def append_columns(self, columns: NumberColumns) -> bool:
+        with self._rows_lock:
+            return self._rows is None and super().append_columns(columns)
 
     def truncate(self, position: Position) -> None:
         with self._rows_lock:

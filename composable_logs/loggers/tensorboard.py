@@ -7,6 +7,7 @@ from io import BufferedReader
 from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
+from composable_logs.core.columns import NumberColumns
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import NUMBERS, Record, Value, series_name
 from composable_logs.formats import events
@@ -42,7 +43,8 @@ class TensorboardLogger(FileStore):
     def _frames(self, file: BufferedReader) -> Iterator[bytes]:
         return events.whole_frames(file)
 
-    def _encode(self, records: Sequence[Record]) -> Chunks:
+    def _begin(self) -> tuple[str, list[bytes]]:
+        """The file to add to, and the frames that must come first in it."""
         frames = []
         if self._file is None:
             self._file = events.new_file_name(self.log_dir)
@@ -50,23 +52,35 @@ class TensorboardLogger(FileStore):
             # The first params win, so they wait for the first records: a trainer may add some.
             if self._params and not self.position():
                 frames.append(events.hparams_frame(self._params))
-        layouts = self._layouts
+        return self._file, frames
+
+    def _encode_columns(self, columns: NumberColumns) -> Chunks:
+        if columns.steps.min() < 0:
+            return {}
+        file, frames = self._begin()
+        scope, axis, names = columns[:3]
+        layout = events.Scalars([self._tag(scope, axis, name, 0) for name in names])
+        data = b"".join([*frames, layout.frames(columns)])
+        return {file: (data, len(frames) + len(columns.steps))}
+
+    def _encode(self, records: Sequence[Record]) -> Chunks:
+        (file, frames), layouts = self._begin(), self._layouts
         for record in records:
             scope, axis, step, wall_time, names, values = record
             try:
                 frames.append(layouts[scope, axis, names].frame(wall_time, step, values))
             except (KeyError, struct.error, OverflowError):
-                tags = [self._tag(record, name, value) for name, value in record.items()]
+                tags = [self._tag(scope, axis, name, value) for name, value in record.items()]
                 frames.append(events.values_frame(wall_time, step, zip(tags, values, strict=True)))
                 if names and NUMBERS.issuperset(map(type, values)) and len(layouts) < 1024:
                     layouts[scope, axis, names] = events.Scalars(tags)
-        return {self._file: (b"".join(frames), len(frames))}
+        return {file: (b"".join(frames), len(frames))}
 
-    def _tag(self, record: Record, name: str, value: Value) -> str:
+    def _tag(self, scope: str, axis: str, name: str, value: Value) -> str:
         # TensorBoard takes all of a tag's values to be of the kind of its first.
         kind = next((k.__name__ for k in (str, Image, Histogram) if isinstance(value, k)), "number")
-        key = record.scope, record.axis, name, kind.lower()
-        return self._labels.label(key, series_name(record.scope, name) or "_")
+        key = scope, axis, name, kind.lower()
+        return self._labels.label(key, series_name(scope, name) or "_")
 
     def _forget(self) -> None:
         self._file = None

@@ -4,25 +4,23 @@ import math
 import struct
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from composable_logs.core.errors import Warnings
 from composable_logs.core.gate import is_scoped
 from composable_logs.core.mark import Mark
 from composable_logs.core.media import Array
-from composable_logs.core.record import Record, Value, as_step, series_name
+from composable_logs.core.record import Record, Value, as_step, new_record, series_name
 from composable_logs.core.values import as_text, convert, flatten
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.journal.rows import Row, Shape, part_of, row_of
-from composable_logs.pipeline.shapes import Layout
+from composable_logs.pipeline.shapes import Layout, Quick
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
 
 #: Says whether a record may be logged.
 Guard: TypeAlias = Callable[[Stream, Record], bool]
-
-_new_record: Any = tuple.__new__
 
 
 class Outlet(Protocol):
@@ -32,11 +30,11 @@ class Outlet(Protocol):
     waiting: list[Row]
     #: The children that are called at once, by name.
     direct: dict[str, Callable[[Record], None]]
-    #: Whether each call waits until its rows are written.
-    synchronous: bool
+    #: The share of a block that may be logged before `rows_are_waiting` is called.
+    room: float
 
-    def rows_are_waiting(self, blocks: float) -> None:
-        """Called when there are enough for a block, or after each call if `synchronous`."""
+    def rows_are_waiting(self, weight: float) -> None:
+        """`weight` is the share of a block that the last row takes."""
 
     def late_row_is_waiting(self) -> None:
         """The trainer takes the row as part of its checkpoint, and will not log it again."""
@@ -49,8 +47,8 @@ class Pipeline:
     """The live streams of an attempt.
 
     A call is committed by a few assignments and one append, with no call or loop between them.
-    CPython runs a signal handler only at a call or a loop, so a handler that raises, logs or saves
-    finds the gates and the rows in agreement.
+    CPython runs a signal handler, or another thread, only at a call or a loop. So a handler that
+    raises, logs or saves finds the gates and the rows in agreement.
     """
 
     def __init__(self, outlet: Outlet, warnings: Warnings) -> None:
@@ -86,29 +84,34 @@ class Pipeline:
     # Calls
 
     def take(self, stream: Stream, data: Any, step: int) -> None:
+        # Most calls are a flat dict of Python numbers, under the same names as the call before.
+        if type(data) is dict and type(step) is int and (quick := stream.quick):
+            values = [*data.values()]
+            is_alike = [*data] == quick.names and [*map(type, values)] == quick.kinds
+            if is_alike and self._commit_quickly(stream, quick, step, values):
+                return
+        self._take_slowly(stream, data, step)
+
+    def _take_slowly(self, stream: Stream, data: Any, step: int) -> None:
         if type(step) is not int or step.bit_length() > 63:
             step = as_step(step)
         with self.lock:
             if step <= stream.careful_until:
                 self.take_carefully(stream, data, step)
                 return
-            layout = (
-                self._layouts.get((*data, *map(type, data.values())))
-                if type(data) is dict
-                else None
-            )
-            if layout and layout.is_plain:  # Python numbers, under names that were seen before
+            layout = None
+            if type(data) is dict:
                 values = tuple(data.values())
-            elif found := self._values(stream, data, step):
+                layout = self._layouts.get((*data, *map(type, values)))
+            if layout is None or not layout.is_plain:
+                if not (found := self._values(stream, data, step)):
+                    return
                 values = tuple(found.values())
                 layout = self.streams.shapes.layout(tuple(found), values)
-            else:
-                return
-            now = time.time()
-            if not self._commit_quickly(stream, layout, step, now, values):
-                fields = stream.scope, stream.axis, step, now, layout.names, values
-                self._commit(stream, _new_record(Record, fields), layout, None)
-            if stream.careful_until == math.inf:  # a child may have failed meanwhile
+            stream.quick = quick = layout.quick.get(stream)
+            if not (quick and self._commit_quickly(stream, quick, step, values)):
+                fields = stream.scope, stream.axis, step, time.time(), layout.names, values
+                self._commit(stream, new_record(fields), layout, None)
                 self._outlet.raise_deferred()
 
     def take_carefully(
@@ -133,6 +136,7 @@ class Pipeline:
         self._commit(stream, record, self.streams.shapes.layout(*record[4:]), as_of)
 
     def close_windows(self) -> None:
+        self.slow_down()
         for stream in self.streams:
             state, made = stream.decide_to_close(stream.state)
             rows = [row_of(*delivery) for delivery in made]
@@ -153,32 +157,32 @@ class Pipeline:
     # Committing
 
     def _commit_quickly(
-        self, stream: Stream, layout: Layout, step: int, now: float, values: tuple[Value, ...]
+        self, stream: Stream, quick: Quick, step: int, values: Sequence[Value]
     ) -> bool:
-        """For numbers at a new step that every child takes whole. Returns whether it was one."""
-        if (quick := layout.quick.get(stream)) is None:
-            return False
-        (shape, per_block, lanes), outlet = quick, self._outlet
+        """For numbers at a new step that every child takes whole. Returns whether it was one.
+
+        It needs no lock: whatever must not meet a call first raises `careful_until`.
+        """
+        shape, outlet, now = quick.shape, self._outlet, time.time()
         try:
-            row = shape, shape.packer.pack(step, now, *values), ()
+            row = shape, quick.pack(step, now, *values), ()
         except struct.error:  # an integer beyond 64 bits
             return False
         if not (
             stream.in_step and stream.careful_until < step > stream.top and step >= stream.high
         ):
             return False
-        stream.state = step, step, layout.names, None, (step,) * lanes
+        stream.state = step, step, shape.names, None, (step,) * quick.lanes
         stream.top, stream.high = step, step + stream.interval
         outlet.waiting.append(row)
-        if outlet.direct:
-            record = _new_record(
-                Record, (stream.scope, stream.axis, step, now, shape.names, values)
-            )
-            for name, append in outlet.direct.items():
-                if name in shape.takers:
-                    append(record)
-        if (waiting := len(outlet.waiting)) >= per_block or outlet.synchronous:
-            outlet.rows_are_waiting(waiting / per_block)
+        outlet.room -= quick.weight
+        if outlet.direct or outlet.room <= 0:
+            if outlet.direct:
+                fields = stream.scope, stream.axis, step, now, shape.names, tuple(values)
+                self._hand_over(shape, new_record(fields))
+            if outlet.room <= 0:
+                outlet.rows_are_waiting(quick.weight)
+            outlet.raise_deferred()
         return True
 
     def _commit(self, stream: Stream, record: Record, layout: Layout, as_of: int | None) -> None:
@@ -196,15 +200,15 @@ class Pipeline:
                 break
         if in_step and layout.is_plain and stream not in layout.quick:
             shape = layout.call_shape(stream, tuple(stream.lanes), False, None)[0]
-            layout.quick[stream] = shape, shape.rows_per_block, len(stream.lanes)
+            layout.quick[stream] = Quick(shape, record, len(stream.lanes))
         for delivery in made if outlet.direct else ():
             self._hand_over(*delivery)
         if made and late:
             outlet.late_row_is_waiting()
         elif made:
-            blocks = len(outlet.waiting) / made[-1][0].rows_per_block
-            if blocks >= 1 or outlet.synchronous:
-                outlet.rows_are_waiting(blocks)
+            outlet.room -= (weight := 1 / made[-1][0].rows_per_block)
+            if outlet.room <= 0:
+                outlet.rows_are_waiting(weight)
 
     def _hand_over(self, shape: Shape, record: Record) -> None:
         for name, append in self._outlet.direct.items():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from composable_logs.core.record import Value
+from composable_logs.core.record import Record, Value
 from composable_logs.journal.rows import ANYONE, OTHER, Columns, Shape, types_of
 from composable_logs.pipeline.lanes import Lane
 
@@ -20,6 +20,17 @@ class Lanes(Protocol):
     lanes: list[Lane]
 
 
+class Quick:
+    """All that the quick way needs for a call of plain numbers that every lane takes whole."""
+
+    __slots__ = ("kinds", "lanes", "names", "pack", "shape", "weight")
+
+    def __init__(self, shape: Shape, example: Record, lanes: int) -> None:
+        self.shape, self.lanes = shape, lanes
+        self.names, self.kinds = [*example.names], [*map(type, example.values)]
+        self.pack, self.weight = shape.packer.pack, 1 / shape.rows_per_block
+
+
 class Layout:
     """The names of a record and the types of its values."""
 
@@ -30,9 +41,7 @@ class Layout:
         self.is_plain = OTHER not in self._types
         self._columns: dict[Lane, Columns] = {}
         self._shapes: dict[tuple[Any, ...], tuple[Shape, Columns]] = {}
-        #: For the quick way: the shape of a call that all of a stream's lanes take, how many
-        #: such rows make a block, and the number of lanes.
-        self.quick: dict[Lanes, tuple[Shape, int, int]] = {}
+        self.quick: dict[Lanes, Quick] = {}
 
     def columns(self, lane: Lane) -> Columns:
         if lane not in self._columns:

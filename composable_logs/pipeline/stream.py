@@ -9,7 +9,7 @@ from composable_logs.core.mark import NAMES, STEPS, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Shape, part_of
 from composable_logs.pipeline.lanes import Lane, ReducingLane
-from composable_logs.pipeline.shapes import Layout, Shapes
+from composable_logs.pipeline.shapes import Layout, Quick, Shapes
 
 #: A record that is to be written, with who takes it.
 Delivery: TypeAlias = tuple[Shape, Record]
@@ -33,7 +33,7 @@ class Stream:
 
     __slots__ = (
         *("axis", "called", "careful_until", "gate", "high", "in_step", "interval", "key"),
-        *("lanes", "repeats", "scope", "shapes", "shut_out", "state", "top"),
+        *("lanes", "quick", "repeats", "scope", "shapes", "shut_out", "state", "top"),
     )
 
     def __init__(self, scope: str, axis: str, gate: str | None, shapes: Shapes) -> None:
@@ -47,6 +47,8 @@ class Stream:
         self.high: float = -math.inf
         #: Whether all lanes take the same calls, whole; and if so at which interval.
         self.in_step, self.interval = False, 0
+        #: The quick way for the names of the last call, if there is one.
+        self.quick: Quick | None = None
         #: Steps up to here need more than the quick way: see `Pipeline.take`.
         self.careful_until: float = math.inf
         #: From a restore until the step moves on: the names that must not be logged again.

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import ClassVar
 
@@ -61,6 +62,9 @@ class Reader(ABC):
         self, since: Position | None = None, until: Position | None = None
     ) -> Iterator[Record]:
         """The records between two positions, or all."""
+        if since is None and until is None:
+            numbered = chain.from_iterable(map(self._numbered, self.files()))
+            return self._assemble(map(itemgetter(1), numbered))
         return self._assemble(
             chain.from_iterable(
                 _Walk(self._numbered(name), (since or {}).get(name, 0)).until(_count(until, name))

@@ -6,12 +6,15 @@ import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
 from composable_logs.core.errors import LoggingError, warn
+
+_IN_NUMBERS = b"0123456789.-+e"
 
 
 def snapshot(path: Path) -> bytes:
@@ -62,7 +65,7 @@ def read_numbers(
         if file.read(len(header)) != header:
             return None
         while block := file.read(1 << 18) + file.readline():
-            skeleton = block.translate(None, b"0123456789.-+e")
+            skeleton = block.translate(None, _IN_NUMBERS)
             rows = len(skeleton) // width
             if block[-1] != 10 or skeleton != (b"," * (width - 1) + b"\n") * rows:
                 return None
@@ -81,6 +84,16 @@ def read_numbers(
                 numbers = np.array(flat, np.float64)
             blocks.append(numbers[:-1].reshape(rows, width).T)
     return np.concatenate(steps), np.concatenate(blocks, axis=1)
+
+
+def number_row(row: bytes, width: int, step_column: int) -> list[Any] | None:
+    """The cells of one such row, with integers as integers; None if it has anything else."""
+    if row.translate(None, _IN_NUMBERS) != b"," * (width - 1) + b"\n":
+        return None
+    numbers: Any = _parsed(row[:-1] + b",")
+    # orjson makes a float of an integer beyond 64 bits.
+    exact = numbers and type(numbers[step_column]) is int and max(map(abs, numbers)) < 2**63
+    return numbers[:-1] if exact else None
 
 
 def _parsed(cells: bytes) -> list[float | None] | None:

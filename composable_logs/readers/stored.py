@@ -73,9 +73,14 @@ class StoredRun:
         """The children whose records can be read, with the one that is read by default first."""
         if self._run is None:
             return list(self.readers)
-        stores = (name for name, child in self._children.items() if child.get("store"))
-        names = dict.fromkeys([*self.readers, *(stores if self.history else ())])
-        return sorted(names, key=self._worth, reverse=True)
+        return sorted(self._readable(), key=self._worth, reverse=True)
+
+    def _readable(self) -> list[str]:
+        """The built-in stores, and a user's own if there is a journal to read them from."""
+        own = [
+            n for n, child in self._children.items() if child.get("store") and n not in self.readers
+        ]
+        return [*self.readers, *(own if own and self.history else ())]
 
     def _worth(self, name: str) -> tuple[Any, ...]:
         child, reader = self._children[name], self.readers.get(name)
@@ -111,11 +116,11 @@ class StoredRun:
 
     def series(self, name: str, wanted: Wanted = None, *, own_files: bool = False) -> list[Series]:
         """What a child took. It comes from the journal, unless its own files are asked for."""
-        reader, history = self.readers.get(name), self.history
+        reader = self.readers.get(name)
         has_files = reader is not None and (type(reader) is not SpoolReader or reader.files())
         if name == JOURNAL and name not in self._children:
             return series_of(self._journal(), ANYONE, refuse, wanted, unreduced=True)
-        if reader and (history is None or (own_files and has_files and self._attempt is None)):
+        if reader and ((own_files and has_files and self._attempt is None) or self.history is None):
             if self._attempt is not None and self._run and self._attempt < len(self._run.attempts):
                 self._journal()
             if not reader.dir.is_dir() and not self._rank:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.record import Record, usual_axis
+from composable_logs.core.record import Record, new_record, usual_axis
 from composable_logs.core.series import Series, to_series
 from composable_logs.formats import cells
 from composable_logs.formats.table import header_row, lead_titles
-from composable_logs.readers.rows import read_numbers, snapshot, whole_rows
+from composable_logs.readers.rows import number_row, read_numbers, snapshot, whole_rows
 
 
 class TableReader:
@@ -51,6 +51,10 @@ class TableReader:
         """A record for each row after the header."""
         names, lead = self.names, len(self._lead)
         for number, row in enumerate(islice(self.rows(), 1, None), 2):
+            if numbers := number_row(row, lead + len(names), lead - 2):
+                moment = numbers[lead - 2], float(numbers[lead - 1])
+                yield new_record((self.scope, self.axis, *moment, names, tuple(numbers[lead:])))
+                continue
             try:
                 given = cells.split(row)
                 if len(given) < lead or any(given[lead + len(names) :]):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from composable_logs.core.errors import warn
 from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record, split_series
+from composable_logs.core.record import NUMBERS, Record, new_record, split_series
 from composable_logs.formats import events
 from composable_logs.formats.labels import Labels
 from composable_logs.readers.base import Reader
@@ -41,7 +41,7 @@ class TensorboardReader(Reader):
                 streams = known[tags] = self._streams(tags)
             for scope, axis, names, places in streams:
                 own = values if len(streams) == 1 else tuple(values[i] for i in places)
-                yield place, Record(scope, axis, step, wall_time, names, own)
+                yield place, new_record((scope, axis, step, wall_time, names, own))
 
     def _streams(self, tags: tuple[str, ...]) -> list[tuple[str, str, tuple[str, ...], list[int]]]:
         """Sort an event's tags by scope and axis, of which our own events have one."""
