@@ -124,7 +124,7 @@ class _Copy:
             if source != name:
                 self._offer(journal, recorder.pipeline.streams.takers[0], source, watch)
             run.children[name], run.format_version = self._place, FORMAT_VERSION
-            run.journal_end = run.journal_end if self._rank else journal.synced
+            run.journal_end = run.journal_end if self._rank else journal.synced or run.journal_end
             run.write(self._directory)
             disk.make_dir(store.backend.log_dir)
             recorder.fanout.start(store, self._info())

@@ -83,7 +83,7 @@ class RunJson:
     def _update(self) -> str:
         """Returns what tells one state of the file from another."""
         run, recorder = self._run.manifest, self._recorder
-        if journal := recorder.fanout.journal:
+        if (journal := recorder.fanout.journal) and journal.synced:
             run.journal_end = journal.synced
         if recorder.rewind is None:  # the attempt has taken over from the one before it
             logged = (stream for stream in recorder.pipeline.streams if stream.last is not None)

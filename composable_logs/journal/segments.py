@@ -68,11 +68,12 @@ class Segments:
         self.dir = history.dir
         self._rank, self._attempt = rank, attempt
         #: The number of the last entry that was written, and of the last that is surely on disk.
-        self.end = self.synced = history.end
+        self.end, self.synced = history.end, 0
         self._rewind = history.rewind, history.kept
         self._path: Path | None = None
         self._size = 0
-        self._unsynced: set[Path] = set()
+        # The attempt before may have been killed with its last entries still in the system's cache.
+        self._unsynced: set[Path] = {entry.path for entry in history.written[-1:]}
 
     def add(self, draft: Draft) -> Entry:
         """If this raises, the same draft can be added again, and goes into a new segment."""

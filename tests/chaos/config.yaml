@@ -1,7 +1,7 @@
 defaults:
   - composable_logs
   - _self_
-  - override logger: [csv, jsonl, pandas, tensorboard, file, console]
+  - override logger: [csv, jsonl, pandas, tensorboard, file, own, console]
 
 seed: 0
 epochs: 12
@@ -12,6 +12,7 @@ logging:
   train_interval: 1
   update_interval: 1
   flush_secs: 0.05
+  patience_secs: 0.3
 
 logger:
   tensorboard: {train_interval: 7, test_interval: 700, interval: 11, reduce: mean}

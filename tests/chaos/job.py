@@ -1,56 +1,125 @@
-"""A training whose every value follows from its seed and step, by way of its checkpoints."""
+"""A training whose every value follows from its seed and step, by way of its checkpoints.
+
+SIGUSR1 makes a handler raise, and the loop then goes back to its checkpoint. SIGUSR2 makes a
+handler save. What it does is reported on standard output, which no quota touches.
+"""
 
 import json
 import os
 import random
+import signal
 import time
+import uuid
 import warnings
 from pathlib import Path
 
 import hydra
 import numpy as np
 
-from composable_logs import Image
+from composable_logs import Image, LoggingError
 
 
-def end_of_epoch(log, epoch, step, state):
-    """As in tianshou, these come after the checkpoint."""
-    log.log_test_data({"score": state, "note": f'epoch {epoch},\n"done"'}, step)
-    log.log_info_data({"best": state / 2, "picture": Image(np.full((2, 2), state % 1))}, epoch)
+class TimeUp(Exception):
+    pass
+
+
+def report(*words):
+    os.write(1, f"\n@ {' '.join(map(str, words))}\n".encode())
+
+
+def fsync(descriptor, real=os.fsync):
+    found = os.fstat(descriptor)
+    real(descriptor)
+    report("synced", found.st_ino, found.st_size)
+
+
+class Training:
+    def __init__(self, cfg, log):
+        self.seed, self.length, self.epochs = cfg.seed, cfg.steps_per_epoch, cfg.epochs
+        self.log = log
+        #: The last step that is wholly logged, and the state after it; None while restoring.
+        self.done = None
+
+    def save(self):
+        step, state = self.done
+
+        def checkpoint(*_):
+            draft = self.log.run_dir / f"{uuid.uuid4().hex}.tmp"
+            draft.write_text(json.dumps(state))
+            with draft.open() as file:
+                os.fsync(file.fileno())
+            return draft.replace(self.log.run_dir / f"{step}.json")
+
+        self.log.save_data(step // self.length, step, step // 4, checkpoint)
+        report("saved", step)
+
+    def end_of_epoch(self, step, state):
+        """As in tianshou, these come after the checkpoint."""
+        epoch = step // self.length
+        self.log.log_test_data({"score": state, "note": f'epoch {epoch},\n"done"'}, step)
+        picture = Image(np.full((2, 2), state % 1))
+        self.log.log_info_data({"best": state / 2, "picture": picture}, epoch)
+
+    def run(self):
+        log, start = self.log, self.log.restore_data()[1]
+        report("restored", start)
+        state = json.loads(Path(log.checkpoint_path).read_text()) if start else 0.0
+        if start and start % self.length == 0:  # if the kill did not come first, these are skipped
+            self.end_of_epoch(start, state)
+        self.done = (start, state) if start else None
+        for step in range(start + 1, self.epochs * self.length + 1):
+            rng = random.Random(self.seed * 10**6 + step)
+            state = 0.9 * state + rng.gauss(0, 1)
+            rare = {f"since_{step // self.length}": rng.random()} if step % 170 == 0 else {}
+            log.log_train_data({"reward": state, "nested": {"n": step % 5}, **rare}, step)
+            log.log({"lr": 1 / step}, step)
+            if step % 4 == 0:
+                log.log({"norm": float("nan") if step % 400 == 0 else abs(state)}, step)
+                log.log_update_data({"loss": state**2}, step // 4)
+            self.done = step, state
+            if step % self.length == 0:
+                self.save()
+                self.end_of_epoch(step, state)
+            elif step % 100 == 0:
+                time.sleep(0.005)
 
 
 @hydra.main(config_path=".", config_name="config", version_base="1.3")
 def main(cfg):
-    warnings.filterwarnings("ignore", ".*is left out")
-    report = os.open("report", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    print("ready", flush=True)
+    def time_up(*_):
+        if training and training.done:
+            training.done = None
+            report("raised")
+            raise TimeUp
 
-    def checkpoint(epoch, *_):
-        path = log.run_dir / f"{epoch}.json"
-        path.with_suffix(".tmp").write_text(json.dumps(state))
-        return path.with_suffix(".tmp").replace(path)
+    def save_now(*_):
+        if training and training.done:
+            training.save()
 
-    with hydra.utils.instantiate(cfg.logging) as log:
-        start, step, updates = log.restore_data()
-        os.write(report, f"restored {start}\n".encode())
-        state = json.loads(Path(log.checkpoint_path).read_text()) if start else 0.0
-        if start:  # the kill may have come first; if it did not, these are skipped
-            end_of_epoch(log, start, step, state)
-        for epoch in range(start + 1, cfg.epochs + 1):
-            rng = random.Random(f"{cfg.seed} {epoch}")
-            for _ in range(cfg.steps_per_epoch):
-                step, state = step + 1, 0.9 * state + rng.gauss(0, 1)
-                rare = {f"since_{epoch}": rng.random()} if step % 170 == 0 else {}
-                log.log_train_data({"reward": state, "nested": {"n": step % 5}, **rare}, step)
-                log.log({"lr": 1 / step}, step)
-                if step % 4 == 0:
-                    log.log({"norm": float("nan") if step % 400 == 0 else abs(state)}, step)
-                    log.log_update_data({"loss": state**2}, updates := updates + 1)
-                if step % 100 == 0:
-                    time.sleep(0.005)
-            log.save_data(epoch, step, updates, checkpoint)
-            os.write(report, f"saved {epoch}\n".encode())
-            end_of_epoch(log, epoch, step, state)
+    training, os.fsync = None, fsync
+    warnings.filterwarnings("ignore", ".*(is left out|is filled from)")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    signal.signal(signal.SIGUSR1, time_up)
+    signal.signal(signal.SIGUSR2, save_now)
+    report("ready")
+    try:
+        with hydra.utils.instantiate(cfg.logging) as log:
+            training = Training(cfg, log)
+            while True:
+                try:
+                    training.run()
+                    training.done = None
+                    break
+                except TimeUp:
+                    report("caught")
+                finally:
+                    training.done = None
+            if "MUST_NOT_FINISH" in os.environ:
+                os.kill(os.getpid(), signal.SIGKILL)
+    except LoggingError as error:
+        report("refused", repr(str(error)))
+        raise SystemExit(3) from None
 
 
 if __name__ == "__main__":

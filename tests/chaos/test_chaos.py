@@ -1,17 +1,19 @@
+import pytest
 from chaos import harness
 
 
-def test_a_short_seeded_round_of_kills():
-    total, differences = harness.run_until(kills=15, seed=0)
-    assert (differences, total["lost"]) == ([], 0)
+def test_a_short_seeded_round_of_faults():
+    _, _, wrong = harness.run_until(faults=60, seed=0)
+    assert wrong == []
 
 
-def test_the_harness_notices_a_doubled_row_and_a_lost_checkpoint(tmp_path):
-    harness.launch(tmp_path, seed=0)
+@pytest.mark.parametrize("pattern", ["file/lr.csv", "own/records.txt"])
+def test_the_harness_notices_a_doubled_row_and_a_lost_checkpoint(pattern, tmp_path):
+    job = harness.Launch(tmp_path, seed=0)
+    assert job.end() == 0
     before = harness.contents(tmp_path)
-    (path,) = tmp_path.glob("logs/*/file/lr.csv")
+    (path,) = tmp_path.glob(f"logs/*/{pattern}")
     path.write_text(path.read_text() + path.read_text().splitlines(keepends=True)[-1])
     assert harness.contents(tmp_path) != before
-    with open("report", "a") as report:
-        report.write("restored 3\n")
-    assert harness.lost_checkpoints(tmp_path) == 1
+    assert harness.lost_checkpoints(job.reports) == 0
+    assert harness.lost_checkpoints([*job.reports, ["restored", "300"]]) == 1

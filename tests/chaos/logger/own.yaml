@@ -1,0 +1,2 @@
+own:
+  _target_: own_store.OwnStore
