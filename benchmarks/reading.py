@@ -27,6 +27,9 @@ def main():
             source: timed(lambda source=source: len(load_run(log.run_dir, source).metrics))
             for source in ("csv", "tensorboard", "jsonl")
         }
+        readers = {
+            "the journal (default)": timed(lambda: len(load_run(log.run_dir).metrics))
+        } | readers
         readers["EventAccumulator"] = timed(lambda: peers.event_points(log.run_dir / "tensorboard"))
         times = interleaved(readers, rounds=9)
     rows, targets = [], {"csv": (50, 200), "tensorboard": (5, 20)}

@@ -190,7 +190,10 @@ class Recorder:
         if self._rewinding:
             self.begin_writing()
         self.fanout.flush()
-        return self.fanout.journal.history()
+        history = self.fanout.journal.history()
+        if self.phase is Phase.WRITING and (damage := history.first_damage()):
+            raise LoggingError(f"{damage}. Resume the run, which mends it from the backends' files")
+        return history
 
     def begin_writing(self) -> None:
         """The attempt has something to write. If it was restored, the rewind comes first."""

@@ -37,7 +37,7 @@ class Fanout:
         self._synchronous = True
         self.members: list[DirectChild | Follower] = []
         self.followers: list[Follower] = []
-        self._patience = patience
+        self.patience = patience
         self._started: list[DirectChild | Follower] = []
         self._waited_for: list[Follower] = []
         self._called_at = time.monotonic()
@@ -70,7 +70,7 @@ class Fanout:
         """What the backend raises is raised here."""
         if isinstance(member, DirectChild):
             member.backend.start(run)
-        elif member.wait(job := member.ask(partial(member.start, run)), self._patience):
+        elif member.wait(job := member.ask(partial(member.start, run)), self.patience):
             job.result()
         self._started.append(member)
 
@@ -130,7 +130,7 @@ class Fanout:
     def hurry(self) -> None:
         """At a signal that the app handles itself: write what is waiting, without its lock."""
         if self.journal is not None:
-            self.journal.start_flush().wait(self._patience)
+            self.journal.start_flush().wait(self.patience)
             own_thread = [f for f in self.followers if not f.child.on_callers_thread]
             self._ask_all(own_thread, lambda follower: follower.flush(sync=False))
 
@@ -215,7 +215,7 @@ class Fanout:
         """Whether nothing has got anywhere, since a moment, for longer than the patience."""
         workers = [f.worker for f in self.followers] + [j.worker for j in (self.journal,) if j]
         latest = max([since, self._called_at, *(worker.worked_at for worker in workers)])
-        return time.monotonic() - latest > self._patience + 2
+        return time.monotonic() - latest > self.patience + 2
 
     def _write_journal(self, *, sync: bool) -> Callable[[], object]:
         """Returns what waits for the sync, which the children need not wait for."""
@@ -235,4 +235,4 @@ class Fanout:
         """The answers of those that do not hang. They all work at the same time."""
         asked = [f for f in followers if not f.still_hangs()]
         jobs = [(follower, follower.ask(partial(action, follower))) for follower in asked]
-        return {f: job.result() for f, job in jobs if f.wait(job, self._patience)}
+        return {f: job.result() for f, job in jobs if f.wait(job, self.patience)}

@@ -149,6 +149,7 @@ class Follower:
         self.attempt(self._sync)
 
     def finish(self, status: Status) -> None:
+        self._started = False  # it gets no more records and no more ticks
         self.attempt(partial(self.backend.finish, status))
 
     # The work

@@ -116,6 +116,12 @@ class ChildHealth:
             return False
         return not self.keeps_records or self._health.check_stores(self._cause)
 
+    def forget_gaps(self) -> None:
+        """The child is about to get again what it has missed."""
+        for gap in self._gaps:
+            self._health.gaps.remove(gap)
+        self._gaps, self._gap_is_open = [], False
+
     def lose(self, records: Iterable[Record]) -> None:
         """Note records that the child has not got."""
         if not self._gap_is_open and len(self._gaps) < _MOST_GAPS:

@@ -44,7 +44,8 @@ class StoreFollower(Follower):
         self._noted: Entry | None = None
         #: Records at the front of what follows that the store has already.
         self._skip = 0
-        self._has_holes = False
+        #: Whether it has refused a batch, which was then left out.
+        self.has_holes = False
         #: For `replay`: the records handed over, and whether others were set aside.
         self.written, self.set_aside = 0, False
 
@@ -87,7 +88,7 @@ class StoreFollower(Follower):
         except FilesChanged:
             self._doubts += 1
         super().end()
-        if self._has_holes or self._doubts != self._realigned:
+        if self.has_holes or self._doubts != self._realigned:
             self._doubts += 1
             super().end()
         if self.health.working:
@@ -153,7 +154,8 @@ class StoreFollower(Follower):
             iter(history.between(start.after - 1, start.after)), None
         )
         self._position, self._skip = dict(start.noted), start.skip
-        self._batch, self._has_holes = [], False
+        self._batch, self.has_holes = [], False
+        self.health.forget_gaps()
 
     def _take(self, tables: list[Table]) -> None:
         own = [table for table in tables if self.name in table.shape.takers]
@@ -174,7 +176,7 @@ class StoreFollower(Follower):
 
     def _leaves_out(self, batch: list[Record], error: Exception) -> bool:
         left_out = self.backend.log_dir.is_dir() and super()._leaves_out(batch, error)
-        self._has_holes |= left_out
+        self.has_holes |= left_out
         return left_out
 
     def _reach_mark(self, entry: Entry) -> None:
@@ -184,7 +186,7 @@ class StoreFollower(Follower):
             self._note(Cursor(mark, gates=changed.get(gates_of(self.name), {})), entry, sync=True)
 
     def _note(self, cursor: Cursor, entry: Entry, *, sync: bool) -> None:
-        if self._has_holes:  # with no cursor past the hole, the next realignment fills it
+        if self.has_holes:  # with no cursor past the hole, the next realignment fills it
             return
         position = self.backend.position()
         cursor.moved = moved(self._position, position)

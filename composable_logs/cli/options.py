@@ -22,7 +22,8 @@ Where = Annotated[
     Option(metavar="KEY=A[,B]", help="Only runs whose param has such a value. May be repeated."),
 ]
 Source = Annotated[
-    str | None, Option(metavar="CHILD", help="The backend to read.", show_default="the most exact")
+    str | None,
+    Option(metavar="CHILD", help="The backend whose records to use.", show_default="the journal"),
 ]
 Form = Annotated[
     Format | None,

@@ -97,7 +97,6 @@ class JsonLines:
 
     def add(self, document: Any) -> None:
         if not self._ends_whole:
-            make_dir(self.path.parent)
             self._is_new = not drop_torn_line(self.path)
             self._ends_whole = True
         append(self.path, _line(document))
@@ -111,7 +110,6 @@ class JsonLines:
     def replace(self, documents: Iterable[Any]) -> None:
         data = b"".join(map(_line, documents))
         if not self.path.is_file() or self.path.read_bytes() != data:
-            make_dir(self.path.parent)
             with replacing(self.path) as file:
                 file.write(data)
         self._ends_whole = True

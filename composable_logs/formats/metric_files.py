@@ -49,7 +49,6 @@ class MetricFiles:
 
 
 def write_params(directory: Path, params: Mapping[str, Any]) -> None:
-    disk.make_dir(directory)
     disk.write_json(directory / PARAMS_FILE, params)
 
 

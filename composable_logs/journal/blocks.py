@@ -172,6 +172,8 @@ def _shape(table: dict[str, Any]) -> Shape:
     chosen = (i for columns in takers.values() for i in columns or ())
     if len(names) != len(types) or types.strip(FLOAT + INT + OTHER):
         raise ValueError("its names and types differ")
+    if not all(type(text) is str for text in (table["scope"], table["axis"], *names)):
+        raise ValueError("a name is no text")
     if not all(type(i) is int and 0 <= i < len(names) for i in chosen):
         raise ValueError("a child took a column that is not there")
     more = {key: table.get(key, usual) for key, usual in _OPTIONAL.items()}

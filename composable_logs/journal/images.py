@@ -5,6 +5,7 @@ import re
 import uuid
 from pathlib import Path
 
+from composable_logs.core import disk
 from composable_logs.journal.entries import Damage
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -14,18 +15,13 @@ def digest_of(png: bytes) -> str:
     return hashlib.sha256(png).hexdigest()
 
 
-def store(journal_dir: Path, digest: str, png: bytes) -> Path:
-    """Write an image, unless it is there. The caller syncs the file."""
+def store(journal_dir: Path, digest: str, png: bytes) -> None:
+    """Write an image, unless it is there. It is on disk before the block that names it."""
     path = _path(journal_dir, digest)
     if not path.is_file() or path.read_bytes() != png:
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")  # ranks share the directory
-        try:
-            draft.write_bytes(png)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    return path
+        disk.make_dir(path.parent)
+        with disk.replacing(path, f".{uuid.uuid4().hex}.draft") as file:  # ranks share the place
+            file.write(png)
 
 
 def load(journal_dir: Path, digest: str) -> bytes:

@@ -135,8 +135,7 @@ class Segments:
     def _store_pictures(self, draft: Draft) -> None:
         for digest, png in draft.pictures.items():
             self._make_dir()
-            path = images.store(self.dir, digest, png)
-            self._unsynced |= {path, path.parent, self.dir}
+            images.store(self.dir, digest, png)
 
     def _make_dir(self) -> None:
         """Not its parents: a run that was moved or deleted must not grow again in its old place."""

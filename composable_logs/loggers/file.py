@@ -7,6 +7,7 @@ from io import BufferedReader
 from operator import add
 from typing import Any
 
+from composable_logs.core import disk
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.columns import NumberColumns
 from composable_logs.core.media import Array, Histogram
@@ -37,6 +38,8 @@ class FileLogger(FileStore):
 
     def write_params(self, params: Mapping[str, Any]) -> None:
         self._params = params
+        if self._link is None:
+            disk.make_dir(self.log_dir)
         metric_files.write_params(self.log_dir, params)
 
     def finish(self, status: Status) -> None:

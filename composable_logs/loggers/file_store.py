@@ -152,7 +152,8 @@ class FileStore(Store):
 
     def _add(self, encode: Callable[[], Chunks]) -> bool:
         if not self._tidy:
-            disk.make_dir(self.log_dir)
+            if self._link is None:  # else the engine sees to it
+                disk.make_dir(self.log_dir)
             self.truncate(self.position())
         extents, begun = self._measured(), []
         try:

@@ -52,13 +52,13 @@ class StoredRun:
 
     @cached_property
     def history(self) -> History | None:
-        """None if there is no journal, as in format 1."""
+        """None if there is no journal: it is lost or still empty, or the run is in format 1."""
         run = self._run
         if run is None or run.format_version < 2:
             return None
         reached = 0 if self._rank else run.journal_end
         history = History.read(self.dir / journals.DIR_NAME, self._rank, reached)
-        if not history.written and (reached or self._rank):
+        if not history.written:
             return None
         if self._attempt is None or self._attempt == len(run.attempts):
             return history
@@ -80,7 +80,7 @@ class StoredRun:
         own = [
             n for n, child in self._children.items() if child.get("store") and n not in self.readers
         ]
-        return [*self.readers, *(own if own and self.history else ())]
+        return [*self.readers, *(own if self._run and self._run.format_version > 1 else ())]
 
     def _worth(self, name: str) -> tuple[Any, ...]:
         child, reader = self._children[name], self.readers.get(name)
@@ -94,7 +94,7 @@ class StoredRun:
         return is_there or bool(self.history), current, exact, exact and full, is_there, exactness
 
     def default_source(self, *, with_images: bool = False) -> str | None:
-        names = self.sources or [JOURNAL] * bool(self.history and self.history.written)
+        names = self.sources or [JOURNAL] * bool(self.history)
         holders = (n for n in names if n not in self.readers or Image in self.readers[n].holds)
         return next(holders if with_images else iter(()), next(iter(names), None))
 
@@ -151,9 +151,9 @@ class StoredRun:
 
     def records(self, name: str) -> Iterator[Record]:
         history = self.history
-        if history is None or (name in self.readers and history.first_damage()):
+        if name in self.readers and (history is None or history.first_damage()):
             return self.readers[name].read()
-        return history.records(name if name in self._children else ANYONE, report)
+        return self._journal().records(name if name in self._children else ANYONE, report)
 
     def marks(self) -> list[Mark]:
         if self.history:
@@ -162,6 +162,10 @@ class StoredRun:
         return next(filter(None, (file.read().marks() for file in files)), [])
 
     def _journal(self) -> History:
+        run = self._run
+        is_new = run and run.format_version > 1 and not run.journal_end
+        if self.history is None and is_new and not any(r.files() for r in self.readers.values()):
+            return History(self.dir / journals.DIR_NAME, [])
         if self.history is None:
             raise LoggingError(
                 f"{self.dir / journals.DIR_NAME} has nothing for this: the run is in format 1, or "

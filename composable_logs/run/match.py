@@ -1,11 +1,12 @@
 """Finding the run that `resume=true` continues."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.run.job import Job
-from composable_logs.run.manifest import Manifest, NewerFormatError, run_dirs
+from composable_logs.run.manifest import FILE_NAME, Manifest, NewerFormatError, run_dirs
 from composable_logs.run.params import differing, identity
 
 
@@ -17,6 +18,9 @@ def matching_run(root: Path, experiment: str, job: Job, ignore: Sequence[str]) -
     """
     wanted = identity(job.params, job.volatile, ignore)
     found = []
+    for journal in root.glob(f"{glob.escape(experiment)}*/journal"):
+        if not (lost := journal.with_name(FILE_NAME)).exists():
+            warn(f"{lost} is gone, so that run is passed over in the search for one to resume")
     for directory in run_dirs(root):
         try:
             run = Manifest.read(directory)

@@ -144,6 +144,9 @@ class Run:
 
     def save(self) -> None:
         if self._lock:
+            # In the place of a run that was moved, this would make a second one with the same id.
+            if not any((self.dir / name).exists() for name in (".lock", "run.json")):
+                raise FileNotFoundError(f"{self.dir} was moved or deleted")
             self.manifest.write(self.dir)
 
     def end(self, status: Status) -> None:

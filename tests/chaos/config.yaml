@@ -12,7 +12,6 @@ logging:
   train_interval: 1
   update_interval: 1
   flush_secs: 0.05
-  patience_secs: 0.3
 
 logger:
   tensorboard: {train_interval: 7, test_interval: 700, interval: 11, reduce: mean}

@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -37,9 +38,10 @@ PASSING = (*HANDLED, *HANDLED, "quota", "hanging child", "directory deleted")
 class Launch:
     """One process of the job, and what it reports."""
 
-    def __init__(self, directory, seed, backends=BACKENDS):
+    def __init__(self, directory, seed, backends=BACKENDS, patience=60):
         self.directory, self.reports, self.output = Path(directory), [], []
         command = [sys.executable, JOB, f"seed={seed}", f"logger=[{','.join(backends)},console]"]
+        command.append(f"logging.patience_secs={patience}")
         # A backend that is left out of the last attempt would stay short, and rightly so.
         env = os.environ | ({} if len(backends) == len(BACKENDS) else {"MUST_NOT_FINISH": "1"})
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -55,7 +57,7 @@ class Launch:
             if line.startswith("@ "):
                 self.reports.append(line.split()[1:])
                 self._ready.set()
-            else:
+            elif line.strip():
                 self.output.append(line)
         self._ready.set()
 
@@ -158,15 +160,17 @@ class Trial:
         if rng.random() < 0.25:  # with one that takes every call, for the others to be filled from
             backends = sorted({rng.choice(["jsonl", "own"]), *rng.sample(BACKENDS, 2)})
             faults.append("other backends")
-        job = Launch(self.directory, self.seed, backends)
+        planned = rng.choices(PASSING, k=rng.randint(0, 4))
+        job = Launch(self.directory, self.seed, backends, 0.3 if "hanging child" in planned else 60)
         # Mostly early, where the rewind is, and now and then late enough to get to the end.
-        span = self.seconds * rng.random() ** 2 * 0.9
-        count = rng.randint(0, 4)
-        for _ in range(count):
-            if job.runs_for(span / (count + 1)):
-                faults.append(rng.choice(PASSING))
-                job.suffer(faults[-1], rng)
-        if job.runs_for(span / (count + 1)):
+        pause = self.seconds * rng.random() ** 3 * 1.2 / (len(planned) + 1)
+        for fault in planned:
+            if job.runs_for(pause):
+                faults.append(fault)
+                job.suffer(fault, rng)
+        # Once it has done its last step, it is more often left to end.
+        is_done = ["restored", "3600"] in job.reports and rng.random() < 0.5
+        if not is_done and job.runs_for(pause):
             faults.append(rng.choice([*ENDINGS, "SIGKILL"]))
             job.process.send_signal(ENDINGS[faults[-1]])
         code = job.end()
@@ -177,7 +181,10 @@ class Trial:
             faults.append("unsynced ends lost")
         self.faults.update(faults)
         # A child that is behind at the very end says so, and the next launch lets it catch up.
-        is_behind = "lacks records" in "".join(job.output) or "directory deleted" in faults
+        said = "".join(job.output)
+        is_behind = (
+            re.search("is incomplete|could not be written", said) or "directory deleted" in faults
+        )
         return code == 0 and not is_behind
 
     def _check(self, job, code, faults):

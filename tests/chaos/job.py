@@ -120,6 +120,9 @@ def main(cfg):
     except LoggingError as error:
         report("refused", repr(str(error)))
         raise SystemExit(3) from None
+    finally:  # Python takes its handlers down as it ends
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)
 
 
 if __name__ == "__main__":

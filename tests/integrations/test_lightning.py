@@ -146,6 +146,28 @@ def test_accumulated_batches_resume_as_if_unbroken(kill):
     assert curves(log) == (unbroken(**options), [1] * 4 + [2] * 4)
 
 
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_step_that_the_module_chooses_is_logged_once_after_a_resume(kill, scale):
+    class ByEpoch(Model):
+        def validation_step(self, batch, index):
+            self.log_dict({"val": self.attempt, "step": float(scale * self.current_epoch)})
+
+        def on_train_epoch_end(self):
+            self.log_dict({"seen": self.attempt, "step": float(scale * self.current_epoch)})
+
+    def dies(model):
+        return model.global_step == 25 and kill(log)
+
+    with kill.expected():
+        fit(log := manager(), ByEpoch(hook=dies), ModelCheckpoint(every_n_epochs=3), epochs=6)
+    with manager(resume=True) as log:
+        saving = ModelCheckpoint(every_n_epochs=3)
+        fit(log, ByEpoch(attempt=2), saving, path=log.checkpoint_path, epochs=6)
+    for name in ("val", "seen"):
+        expected = [(scale * epoch, 1 if epoch < 3 else 2) for epoch in range(6)]
+        assert support.points(log.run_dir, "csv")[name] == expected
+
+
 def test_a_kill_between_the_checkpoint_and_its_mark_loses_no_step(kill):
     class Dying(LightningLogger):
         def after_save_checkpoint(self, callback):

@@ -1,16 +1,27 @@
-"""Random logs, saves, crashes and resumes, against a model of the promise.
+"""Random logs, saves, faults and resumes, against a model of the promise.
 
 The model keeps the calls that survive, and says what a run that made only those would hold.
 """
 
+import errno
+import os
+import random
+import signal
 import tempfile
+import threading
+from pathlib import Path
 
 import pytest
 import support
+from chaos import damage
+from chaos.own_store import OwnStore
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from services.servers import until
 
 import composable_logs as cl
+from composable_logs.core import disk
+from composable_logs.testing.memory import points_of
 
 AXES = {"train": 1, "test": 1, "update": 2, "info": 0, "metrics": 3}
 child = st.tuples(st.integers(1, 5), st.sampled_from(["last", "last", "sum", "max"]))
@@ -18,7 +29,14 @@ action = st.one_of(
     st.tuples(st.sampled_from(list(AXES)), st.integers(0, 3), st.sampled_from(["a", "ab", "b"])),
     st.tuples(st.sampled_from(list(AXES)), st.integers(0, 1), st.just("a")),
     st.tuples(st.just("save")),
-    st.tuples(st.just("crash"), st.sampled_from(["flushed", "unflushed", "exception"])),
+    st.tuples(
+        st.just("crash"),
+        st.sampled_from(["flushed", "unflushed", "exception", "signal", "power", "rollback"]),
+        st.sets(st.sampled_from(list(support.STORES))),  # left out at the relaunch
+    ),
+    st.tuples(st.just("handler"), st.sampled_from(["saves", "raises"])),
+    st.tuples(st.sampled_from(["quota", "delete"]), st.sampled_from(list(support.STORES))),
+    st.tuples(st.just("hang")),
 )
 
 
@@ -43,45 +61,154 @@ def expected_points(calls, interval, how):
     return found
 
 
-@pytest.mark.filterwarnings("ignore:nothing was written")
-@settings(
-    max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
-@given(st.fixed_dictionaries(dict.fromkeys(support.STORES, child)), st.lists(action, min_size=12))
-def test_a_resumed_run_reads_like_one_that_made_only_the_surviving_calls(children, actions):
-    def launch():
+class TimeUp(Exception):
+    pass
+
+
+class Signaller(cl.Backend):
+    """Has a signal come in the middle of a call."""
+
+    keeps_records = False
+    armed = False
+
+    def append(self, records):
+        if Signaller.armed:
+            Signaller.armed = False
+            signal.raise_signal(signal.SIGUSR1)
+
+
+class Hanging(OwnStore):
+    """It takes every call, so the others can be filled exactly."""
+
+    free = threading.Event()
+
+    def append(self, records):
+        self.free.wait()
+        super().append(records)
+
+
+class World:
+    """A job with its faults, and beside it the calls that should survive."""
+
+    def __init__(self, root, children, patch):
+        self.root, self.children = root, children
+        self.calls, self.steps, self.mark = [], [0, 0, 0, 0], None
+        self.full, self.synced = set(), {}
+        append, fsync = disk.append, os.fsync
+
+        def limited(path, data):
+            if path.parent.name in self.full:
+                raise OSError(errno.EDQUOT, "Disk quota exceeded")
+            append(path, data)
+
+        def noted(descriptor):
+            self.synced[os.fstat(descriptor).st_ino] = os.fstat(descriptor).st_size
+            fsync(descriptor)
+
+        patch.setattr(disk, "append", limited)
+        patch.setattr(os, "fsync", noted)
+        Hanging.free.set()
+        Signaller.armed = False
+        self.launch(())
+
+    def launch(self, left_out):
         intervals = ("train_interval", "test_interval", "update_interval", "info_interval")
         loggers = {
             kind: support.STORES[kind](reduce=how, **dict.fromkeys((*intervals, "interval"), n))
-            for kind, (n, how) in children.items()
+            for kind, (n, how) in self.children.items()
+            if kind not in left_out
         }
-        return cl.LoggerManager(loggers, root_dir=root, resume=True)
+        loggers |= {"own": Hanging(), "signaller": Signaller()}
+        options = {"train_interval": 1, "update_interval": 1, "patience_secs": 60}
+        self.log = cl.LoggerManager(loggers, root_dir=self.root, resume=True, **options)
+        assert self.log.restore_data() == tuple(self.steps[:3])
 
-    with tempfile.TemporaryDirectory() as root:
-        log, calls, steps, mark = launch(), [], [0, 0, 0, 0], None
-        for value, (kind, *details) in enumerate([*actions, ("save",)]):
-            if kind == "save":
-                log.save_data(*steps[:3])
-                mark = list(steps), len(calls)
-            elif kind == "crash":
-                if details == ["exception"]:
-                    log.close("failed")
+    def call(self, scope, advance, names, value):
+        self.steps[AXES[scope]] += advance
+        step, values = self.steps[AXES[scope]], dict.fromkeys(names, value)
+        if not any(call[:2] == (scope, step) for call in self.calls):
+            self.calls.append((scope, step, values))
+            method = "log" if scope == "metrics" else f"log_{scope}_data"
+            try:
+                getattr(self.log, method)(values, step)
+            except TimeUp:  # the record was in by then, and the loop goes on
+                self.log.flush()
+
+    def save(self, *_):
+        self.log.save_data(*self.steps[:3])
+        self.mark = list(self.steps), len(self.calls)
+
+    def handler(self, what):
+        def time_up(*_):
+            raise TimeUp
+
+        signal.signal(signal.SIGUSR1, self.save if what == "saves" else time_up)
+        Signaller.armed = True
+
+    def quota(self, kind):
+        self.full ^= {kind}
+
+    def delete(self, kind):
+        damage.delete_backend(self.log.run_dir, kind)
+
+    def hang(self):
+        hangs = Hanging.free.is_set()
+        (Hanging.free.clear if hangs else Hanging.free.set)()
+        self.log._ready().recorder.fanout.patience = 0.02 if hangs else 60
+
+    def crash(self, how, left_out):
+        if not Hanging.free.is_set():
+            self.hang()
+            until(
+                lambda: not any(f.still_hangs() for f in self.log._ready().recorder.fanout.stores)
+            )
+        if how in ("exception", "signal"):
+            self.log.close("failed" if how == "exception" else "interrupted")
+        elif how != "rollback":
+            support.crash(self.log, flush=how == "flushed")
+        steps, before = self.mark or ([0, 0, 0, 0], 0)
+        late = [c for c in self.calls[before:] if self.mark and c[0] != "metrics"]
+        self.steps = list(steps)
+        self.calls[before:] = late = [c for c in late if c[1] <= steps[AXES[c[0]]]]
+        if how == "power":
+            # A late record is promised to outlive the process, and not the machine.
+            spared = (self.log.run_dir / "journal").glob("*") if late else ()
+            synced = self.synced | {path.stat().st_ino: 2**62 for path in spared}
+            damage.lose_unsynced_ends(self.log.run_dir, synced, random.Random(len(self.calls)))
+        if how == "rollback":
+            assert self.log.restore_data() == tuple(steps[:3])
+        else:
+            self.launch(left_out)
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@settings(
+    max_examples=int(os.environ.get("MODEL_EXAMPLES", 150)),
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.fixed_dictionaries(dict.fromkeys(support.STORES, child)), st.lists(action, min_size=12))
+def test_a_resumed_run_reads_like_one_that_made_only_the_surviving_calls(children, actions):
+    before = signal.getsignal(signal.SIGUSR1)
+    with tempfile.TemporaryDirectory() as root, pytest.MonkeyPatch.context() as patch:
+        world = World(Path(root), children, patch)
+        try:
+            for value, (kind, *details) in enumerate(actions):
+                if kind in AXES:
+                    world.call(kind, *details, value)
                 else:
-                    support.crash(log, flush=details == ["flushed"])
-                steps, before = (list(mark[0]), mark[1]) if mark else ([0, 0, 0, 0], 0)
-                late = [c for c in calls[before:] if mark and c[0] != "metrics"]
-                calls[before:] = [c for c in late if c[1] <= steps[AXES[c[0]]]]
-                log = launch()
-                assert log.restore_data() == tuple(steps[:3])
-            else:
-                steps[AXES[kind]] += details[0]
-                step, values = steps[AXES[kind]], dict.fromkeys(details[1], value)
-                if not any(call[:2] == (kind, step) for call in calls):
-                    (log.log if kind == "metrics" else getattr(log, f"log_{kind}_data"))(
-                        values, step
-                    )
-                    calls.append((kind, step, values))
-        log.close()
-        for kind, (interval, how) in children.items():
+                    getattr(world, kind)(*details)
+            world.full.clear()
+            world.save()
+            if len(world.log.loggers) < len(children) + 2 or not Hanging.free.is_set():
+                world.crash("flushed", ())
+            world.log.close()
+        finally:
+            Hanging.free.set()
+            signal.signal(signal.SIGUSR1, before)
+        for kind, (interval, how) in (children | {"own": (1, "last")}).items():
             found = support.points(support.only_run(root), kind)
-            assert found == expected_points(calls, interval, how), kind
+            assert found == expected_points(world.calls, interval, how), kind
+        stored = points_of(list(OwnStore(world.log.run_dir / "own").read()))
+        assert stored == expected_points(world.calls, 1, "last")

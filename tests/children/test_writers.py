@@ -1,0 +1,249 @@
+"""Children that hang, lag or fail for a while, each behind a writer of its own."""
+
+import errno
+import json
+import shutil
+import threading
+import time
+import tracemalloc
+
+import pytest
+import support
+from chaos.own_store import OwnStore
+from services.servers import until
+from support import points
+
+import composable_logs as cl
+from composable_logs.core import disk
+from composable_logs.testing import MemoryLogger
+
+
+class Stuck(cl.JsonlLogger):
+    """Hangs until it is let go."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.free = threading.Event()
+
+    def append(self, records):
+        self.free.wait()
+        super().append(records)
+
+
+def count(log, steps):
+    for step in steps:
+        log.log({"x": step}, step)
+
+
+def every(last):
+    return {"x": [(step, step) for step in range(last)]}
+
+
+def test_a_child_that_hangs_stops_nothing_and_catches_up():
+    stuck = Stuck()
+    with cl.LoggerManager({"stuck": stuck, "csv": cl.CsvLogger()}, patience_secs=0.5) as log:
+        count(log, range(5000))
+        with pytest.warns(match="'stuck' hangs.*patience_secs"):
+            log.save_data(1, 0, 0)
+        count(log, range(5000, 100_000))
+        log.flush()
+        assert points(log.run_dir, "csv") == points(log.run_dir) == every(100_000)
+        stuck.free.set()
+        until(lambda: stuck.position())
+    assert points(log.run_dir, "stuck") == every(100_000)
+
+
+@pytest.mark.filterwarnings("ignore:.*hangs")
+def test_one_that_never_comes_back_costs_no_checkpoint_and_is_filled_by_the_next_attempt():
+    stuck = Stuck()
+    stuck.free.set()
+    log = cl.LoggerManager({"jsonl": stuck}, patience_secs=0.5)
+    count(log, range(5))
+    log.save_data(1, 0, 0)
+    log.save_data(2, 0, 0, lambda *_: (stuck.free.clear(), count(log, range(5, 10))))
+    with pytest.warns(match="'jsonl' is incomplete.*replay .* --to jsonl --source jsonl"):
+        log.close()
+    (gap,) = json.loads((log.run_dir / "run.json").read_text())["attempts"][0]["gaps"]
+    assert (gap["records"], gap["steps"]) == (5, {"metrics/step": [5, 9]})
+    with support.manager("jsonl", resume=True) as log:
+        assert log.restore_data() == (2, 0, 0)
+    assert points(log.run_dir, "jsonl") == every(10)
+
+
+def test_a_slow_child_is_waited_for_as_long_as_it_gets_somewhere():
+    class Slow(MemoryLogger):
+        batch_size = 10
+
+        def append(self, records):
+            time.sleep(0.2)
+            super().append(records)
+
+    with cl.LoggerManager([slow := Slow()], patience_secs=1.5) as log:
+        count(log, range(120))
+    assert (slow.points("x"), slow.status) == (every(120)["x"], "finished")
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+def test_what_a_child_has_missed_waits_on_disk_and_not_in_memory():
+    stuck, row = Stuck(), {f"m{i}": 0.5 for i in range(100)}
+    log = cl.LoggerManager([stuck], patience_secs=0.2)
+    tracemalloc.start()
+    for step in range(60_000):  # 49 MB of numbers
+        log.log(row, step)
+    log.close()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_child_of_single_records_has_a_writer_only_if_it_asks(background):
+    class Notes(MemoryLogger):
+        def append(self, records):
+            self.thread = threading.current_thread()
+            super().append(records)
+
+    with cl.LoggerManager([child := Notes(background=background)]) as log:
+        count(log, range(3))
+    assert child.points("x") == every(3)["x"]
+    assert (child.thread is threading.current_thread()) != background
+
+
+def test_another_librarys_logger_in_the_background_from_yaml_gets_records_and_marks_in_order():
+    source = """
+    import threading
+    import composable_logs as cl
+    calls = []
+    class Theirs:
+        def write(self, step_type, step, data): calls.append(step)
+        def save_data(self, epoch, *_): calls.append(threading.current_thread().name)
+        def restore_data(self): return 0, 0, 0
+    """
+    support.write("theirs.py", source)
+    support.write("conf/logger/theirs.yaml", "theirs: {_target_: theirs.Theirs, background: true}")
+    script = """
+import composable_logs as cl, theirs
+with cl.compose_logger("logger=[theirs]", config_dir="conf") as log:
+    log.log({"x": 1}, 1); log.save_data(1, 1, 1); log.log({"x": 1}, 2)
+print(theirs.calls)
+"""
+    assert support.python("-c", script).stdout == "[1, 'composable_logs theirs', 2]\n"
+
+
+def test_a_store_of_single_records_is_written_at_once_on_the_callers_thread_and_rewound():
+    class Single(OwnStore):
+        batch_size = 1
+
+        def append(self, records):
+            assert threading.current_thread() is threading.main_thread() and len(records) == 1
+            super().append(records)
+
+    with cl.LoggerManager([child := Single()], on_error="raise") as log:
+        for step in (1, 2):
+            log.log({"x": step}, step)
+            assert child.position() == {"lines": step}
+            if step == 1:
+                log.save_data(1, 0, 0)
+        log.restore_data()
+        log.log({"x": -2}, 2)
+        assert [record.values for record in child.read()] == [(1,), (-2,)]
+
+
+def test_flush_secs_0_has_each_record_in_the_files_when_the_call_returns():
+    with support.manager("csv", flush_secs=0) as log:
+        for step in range(3):
+            log.log({"x": step}, step)
+            assert points(log.run_dir, "csv") == every(step + 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*failed")
+@pytest.mark.parametrize("kind", support.STORES)
+def test_a_quota_that_passes_leaves_no_hole(kind, monkeypatch):
+    def append(path, data, real=disk.append):
+        if path.parent.name == kind and full:
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        real(path, data)
+
+    monkeypatch.setattr(disk, "append", append)
+    with cl.LoggerManager([support.STORES[kind](), OwnStore()]) as log:
+        for epoch in range(6):
+            full = epoch in (0, 2, 3, 4)
+            count(log, range(100 * epoch, 100 * epoch + 100))
+            log.save_data(epoch, 0, 0)
+    assert points(log.run_dir, kind) == every(600)
+
+
+def test_records_wait_in_memory_while_the_journal_cannot_be_written():
+    script = """
+import resource, time, composable_logs as cl
+def limit(size): resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+with cl.LoggerManager([cl.CsvLogger()], flush_secs=0.05) as log:
+    for step in range(9000):
+        log.log({"x": step}, step)
+        if step == 2000:
+            log.flush()
+            limit(100)
+        if step == 7000:
+            try:
+                log.save_data(1, 0, 0)
+            except cl.LoggingError as error:
+                print(error)
+            limit(resource.RLIM_INFINITY)
+"""
+    assert "journal cannot be written" in support.python("-c", script).stdout
+    assert points(run := support.only_run(), "csv") == points(run, "journal") == every(9000)
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.parametrize("kind", [*support.STORES, "own"])
+def test_a_directory_that_is_deleted_under_a_live_run_is_written_again(kind):
+    child = {**support.STORES, "own": OwnStore}[kind]()
+    with cl.LoggerManager([child, MemoryLogger()]) as log:
+        for epoch in range(3):
+            count(log, range(10 * epoch, 10 * epoch + 10))
+            log.save_data(epoch, 0, 0)
+            if epoch != 1:
+                shutil.rmtree(child.log_dir)
+    assert [record.step for record in child.read()] == list(range(30))
+
+
+@pytest.mark.filterwarnings("ignore:.*failed")
+def test_a_record_that_a_store_cannot_stand_does_not_hold_up_the_rest():
+    class Picky(OwnStore):
+        batch_size = 2
+
+        def append(self, records):
+            if any(record.step == 2 for record in records):
+                raise ValueError("not that one")
+            super().append(records)
+
+    children = [picky := Picky(), cl.CsvLogger()]
+    with (
+        pytest.warns(match="'own' is incomplete"),
+        cl.LoggerManager(children, flush_secs=99) as log,
+    ):
+        count(log, range(8))
+    assert [record.step for record in picky.read()] == [0, 1, 4, 5, 6, 7]
+    (gap,) = json.loads((log.run_dir / "run.json").read_text())["attempts"][0]["gaps"]
+    assert (gap["records"], gap["steps"]) == (2, {"metrics/step": [2, 3]})
+
+
+def test_two_backends_alone_share_a_directory():
+    for step in (1, 2):
+        for store in (cl.JsonlLogger, cl.TensorboardLogger):
+            log = store("out")
+            assert log.restore_data()[0] == step - 1
+            log.log({"x": step}, step)
+            log.save_data(step, 0, 0)
+            log.log({"x": 0}, 9)
+    for store in (cl.JsonlLogger, cl.TensorboardLogger):
+        assert [record.step for record in store("out").read()] == [1, 2, 9]
+
+
+def test_a_backend_alone_that_is_never_closed_is_added_to_and_leaves_no_thread():
+    before = set(threading.enumerate())
+    for step in range(3):
+        cl.CsvLogger("out").log({"x": step}, step)
+    assert points("out") == every(3)
+    assert not list(cl.CsvLogger("out").log_dir.glob("rewound"))
+    until(lambda: set(threading.enumerate()) <= before)
