@@ -24,7 +24,7 @@ from composable_logs.pipeline.taker import Taker
 from composable_logs.readers.stored import JOURNAL, StoredRun
 from composable_logs.restore.filling import Filled, Filler
 from composable_logs.restore.mending import import_if_needed
-from composable_logs.restore.sources import Source, stored_source
+from composable_logs.restore.sources import Source, stored_sources
 from composable_logs.run.lock import RunLock, is_locked
 from composable_logs.run.manifest import FORMAT_VERSION, Manifest
 from composable_logs.run.ranks import child_dir, ranks_in
@@ -119,6 +119,11 @@ class _Copy:
             import_if_needed(journal, history, self._sources, is_stale=is_stale)
             if not journal.end and not self._rank:
                 raise LoggingError(f"{self._directory} has no records that can be read")
+            if source in journal.history().incomplete:
+                raise LoggingError(
+                    f"the journal lacks some of what {source!r} took. Without --source, {name!r} "
+                    "is filled from what the other children took"
+                )
             store = recorder.add(self._child, child_dir(self._directory, self._place, self._rank))
             assert isinstance(store, StoreFollower)
             if source != name:
@@ -136,8 +141,7 @@ class _Copy:
         result.rewritten |= store.set_aside
 
     def _sources(self) -> list[Source]:
-        children = self._run.children.items()
-        return [stored_source(*item, self._directory, self._rank) for item in children]
+        return list(stored_sources(self._run.children, self._directory, self._rank))
 
     def _offer(self, journal: JournalWriter, taker: Taker, source: str, watch: Watch) -> None:
         """Add to the journal the records that the child is to take, and has not taken yet."""
@@ -150,6 +154,7 @@ class _Copy:
 
         wanted = (record for record, _ in due(Filler(taker, {})))
         had = shared_beginning(map(self._timed, history.records(taker.name, report)), wanted)
+        had = None if taker.name in history.incomplete else had
         filler = Filler(taker, {})
         rows = filler.rows(islice(due(filler), had, None))
         if had is None:

@@ -33,14 +33,16 @@ class Alone:
         options = dict.fromkeys(INTERVALS) | {"reduce": "last", "flush_secs": 0}
         options |= {"exclude_arrays": False, "on_error": "alone"}
         self._saves: Counter[Counters] = Counter()
-        if isinstance(backend, StoreHooks):
-            disk.make_dir(backend.log_dir)
-            self._open_journal(backend)
+        history = self._open_journal(backend) if isinstance(backend, StoreHooks) else None
         member = self.recorder.add(Child(self._name, backend, options, alone=True), directory)
         name = directory.name if directory else "run"
         self.recorder.fanout.start(member, RunInfo(id=name, name=name, experiment_name=name))
+        if history and history.end and isinstance(backend, StoreHooks) and _is_empty(backend):
+            # Its files were removed to start afresh, and only the hidden ones are left.
+            self.recorder.plan(Rewind(history, None, self.recorder.pipeline.streams.takers))
 
-    def _open_journal(self, store: StoreHooks) -> None:
+    def _open_journal(self, store: StoreHooks) -> History:
+        disk.make_dir(store.log_dir)
         history = History.read(store.log_dir / f".{self._name}-journal")
         journal, source = self.recorder.open_journal(history, 0, 0), source_of(self._name, store)
         # A manager, or an earlier release, may have written here since.
@@ -50,6 +52,7 @@ class Alone:
             history = journal.history()
         self.recorder.go_on_from(history)
         self._saves.update(mark.counters for mark in history.marks)
+        return history
 
     def log(self, record: Record, gate: str | None) -> None:
         recorder = self.recorder
@@ -100,3 +103,10 @@ class Alone:
                     recorder.close(status)
                 recorder.stop()
                 recorder.health.raise_deferred()
+
+
+def _is_empty(store: StoreHooks) -> bool:
+    if store.reads_the_journal:
+        return False
+    reader = store.own_reader()
+    return not (reader.files() if reader else any(store.position().values()))

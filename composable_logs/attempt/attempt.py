@@ -94,11 +94,8 @@ class Attempt:
 
     def _make_room(self, child: Child, run: Run) -> Path:
         place = self._run_json.places[child.name] = child.place(run.manifest.name, run.dir)
-        directory = child_dir(run.dir, place, run.rank)
         disk.make_dir(rank_dir(run.dir, run.rank))
-        if child.is_store:
-            disk.make_dir(directory)
-        return directory
+        return child_dir(run.dir, place, run.rank)
 
     def _restore(self, run: Run) -> None:
         self.checkpoints.restore(again=True)
@@ -107,9 +104,9 @@ class Attempt:
         mark, previous = self.recorder.mark, run.previous or {}
         run.attempt["restored"] = mark and {k: v for k, v in mark.facts().items() if k != "serial"}
         unchanged = self._settings.resume_epoch is None and not run.attempt["changed_params"]
-        known = {name for name, child in run.manifest.children.items() if child["current"]}
-        unchanged = unchanged and all(store.name in known for store in self.recorder.fanout.stores)
+        stores = {store.name for store in self.recorder.fanout.stores}
         is_finished_job = run.in_sweep and unchanged and "ends" in previous
+        is_finished_job = is_finished_job and stores <= self.checkpoints.complete_children()
         self.recorder.finished_job = FinishedJob(previous["ends"]) if is_finished_job else None
         where = f"epoch {mark.epoch}" if mark else "its start, as it has no checkpoint"
         logging.getLogger("composable_logs").info("Resuming %s from %s", run.dir, where)

@@ -187,10 +187,17 @@ class Checkpoints:
 
     def _let_stores_catch_up(self) -> None:
         """Those of a finished run that were behind at its end, or have lost files since."""
-        assert self._run is not None
+        complete = self.complete_children()
         for store in self._recorder.fanout.stores:
-            if self._run.manifest.children.get(store.name, {}).get("current"):
+            if store.name in complete:
                 store.hear(None)
+
+    def complete_children(self) -> set[str]:
+        """Those for which the journal has everything up to the end of the last attempt."""
+        assert self._run is not None
+        children = self._run.manifest.children
+        current = {name for name, child in children.items() if child["current"]}
+        return current - self._recorder.history().incomplete
 
     @property
     def _previous(self) -> dict[str, Any]:

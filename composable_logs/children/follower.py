@@ -12,7 +12,7 @@ from composable_logs.children.health import ChildHealth
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
-from composable_logs.core.record import NUMBERS, Record
+from composable_logs.core.record import Record
 from composable_logs.core.worker import Job, Worker
 from composable_logs.host.status import raised_by_a_handler
 from composable_logs.journal import blocks
@@ -184,17 +184,17 @@ class Follower:
         return True
 
     def _work_through(self) -> None:
-        self._hand_over(everything=False)
+        self._hand_over(everything=True)  # what the last try has left
         for _ in range(len(self._entries)):
             entry = self._entries[0]
             self._before_entry()
             if entry.head.kind == Kind.MARK:
                 self._hand_over(everything=True)
                 self._reach_mark(entry)
-            elif next(with_records([entry]), None):
-                self._take(blocks.tables_in(entry, self._report))
+            tables = blocks.tables_in(entry, self._report) if any(with_records([entry])) else []
+            self._take(tables)
             self._passed(self._entries.popleft())
-            self._hand_over(everything=False)
+            self._hand_over(everything=self._is_heavy(tables))
         self._hand_over(everything=True)
 
     def _take(self, tables: list[Table]) -> None:
@@ -202,7 +202,7 @@ class Follower:
 
     def _hand_over(self, *, everything: bool) -> None:
         size = self.backend.batch_size
-        while len(self._batch) >= (1 if everything else size) or self._is_heavy():
+        while len(self._batch) >= (1 if everything else size):
             if self.worker.stopped:
                 raise _Over
             batch = self._batch[:size]
@@ -215,13 +215,10 @@ class Follower:
             self._failures = 0
             self.worker.report_progress()
 
-    def _is_heavy(self) -> bool:
-        """Whether the batch may be large for its length, with wide records or media."""
-        last = self._batch[-1] if self._batch else None
-        return last is not None and (
-            len(last.names) * len(self._batch) > 1 << 16
-            or not NUMBERS.issuperset(map(type, last.values))
-        )
+    def _is_heavy(self, tables: list[Table]) -> bool:
+        """Whether the batch may now be large for its length, with wide records or media."""
+        own = (table for table in tables if self.name in table.shape.takers)
+        return any(t.others or len(t.shape.names) * len(self._batch) > 1 << 16 for t in own)
 
     def _leaves_out(self, batch: list[Record], error: Exception) -> bool:
         """So that one record which a child cannot stand does not hold up all that follow."""

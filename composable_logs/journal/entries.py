@@ -39,7 +39,7 @@ class Kind(IntEnum):
     EXCUSE = 5
     #: Names a child for which the entries before it no longer count.
     RESTART = 6
-    #: Ends an import, with the position of each store that was read.
+    #: Ends an import, with the position of each store that was read, and those left incomplete.
     IMPORT = 7
 
 

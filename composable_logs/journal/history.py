@@ -157,6 +157,16 @@ class History:
     def restarts(self) -> dict[str, int]:
         return {meta["child"]: entry.number for entry, meta in self.notes(Kind.RESTART)}
 
+    @cached_property
+    def incomplete(self) -> set[str]:
+        """The stores that an import left with a hole, until a rewind or a restart fills them."""
+        return {
+            name
+            for entry, meta in self.notes(Kind.IMPORT)
+            for name in meta.get("incomplete", ())
+            if self.start_of(name) < entry.number
+        }
+
     def records(self, taker: str, on_damage: OnDamage, after: int = 0) -> Iterator[Record]:
         """What a child took, in order."""
         for entry in with_records(self.between(max(after, self.start_of(taker)))):

@@ -36,8 +36,10 @@ class SpoolReader(JsonlReader):
     exactness = 0
 
     def files(self) -> list[str]:
+        return [] if self.is_stale() else super().files()
+
+    def is_stale(self) -> bool:
         try:
-            is_stale = b'\n  "journal": "' in (self.dir / ORDER_FILE).read_bytes()
+            return b'\n  "journal": "' in (self.dir / ORDER_FILE).read_bytes()
         except FileNotFoundError:
-            is_stale = False
-        return [] if is_stale else super().files()
+            return False

@@ -90,6 +90,7 @@ class StoredRun:
         if self._attempt is not None and self._run is not None:
             began = [a["children"] for a in self._run.attempts[: self._attempt] if "children" in a]
             current = name in began[-1] if began else current
+        current = current and not (self.history and name in self.history.incomplete)
         exact, full = exactness >= EXACT, not child.get("thinned", False)
         return is_there or bool(self.history), current, exact, exact and full, is_there, exactness
 
@@ -126,6 +127,8 @@ class StoredRun:
             if not reader.dir.is_dir() and not self._rank:
                 raise LoggingError(f"{reader.dir}, where {name!r} wrote, is gone")
             return reader.series(wanted)
+        if name in self._journal().incomplete:
+            warn(f"some of what {name!r} took was lost with a part of {self._journal().dir}")
         damage: list[Damage] = []
         found = series_of(self._journal(), name, damage.append, wanted)
         if damage:

@@ -7,7 +7,8 @@ from composable_logs.core.mark import Mark
 from composable_logs.journal.history import History
 from composable_logs.journal.writer import JournalWriter
 from composable_logs.restore.importing import Import
-from composable_logs.restore.sources import Source, surveyed
+from composable_logs.restore.old_journal import OldJournal
+from composable_logs.restore.sources import Source, survey
 
 
 def import_if_needed(
@@ -26,13 +27,19 @@ def import_if_needed(
     trouble = None if is_stale else _trouble(history, last_marks)
     if history.written and not is_stale and trouble is None:
         return False
-    old = history if history.written and not is_stale else None
-    found = surveyed(sources(), has_journal=old is not None)
-    if not found and not history.end:
+    has_journal = bool(history.written) and not is_stale
+    survey(found := sources(), has_journal=has_journal)
+    if not any(source.holds_something for source in found) and not history.end:
         return False
     if trouble:
         warn(f"{trouble}. The journal is mended from the backends' files, as far as they have it")
-    journal.add_here(Import(found, old).rows(), kept=0)
+    work = Import(found, OldJournal(history if has_journal else History(history.dir, [])))
+    journal.add_here(work.rows(), kept=0)
+    for name in work.incomplete():
+        warn(
+            f"some of what {name!r} took is neither in the journal nor in its own files. It is "
+            "filled from what the other children took when the run next logs to it, or by replay"
+        )
     return True
 
 

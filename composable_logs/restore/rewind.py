@@ -76,7 +76,8 @@ class Rewind:
         """What follows the rewind's own entry. `gates` is final once these have been read."""
         state, shapes = _copy(self._at_mark), ShapeCache()
         for shape, record in self._unmarked_rows():
-            yield from shapes.copy(shape, record, shape.takers)
+            takers = {name: c for name, c in shape.takers.items() if name in self._whole}
+            yield from shapes.copy(shape, record, takers)
         for store in self._stores if self.mark else ():
             if store.name not in self._whole:
                 yield from self._fill(store, state)
@@ -118,10 +119,13 @@ class Rewind:
                     yield shape, record
 
     def _fill(self, store: Taker, state: GateState) -> Iterator[Row]:
-        """From the last mark that it was there for."""
+        """From the last mark that it was there for, or else from the start."""
         history, section = self._history, gates_of(store.name)
         numbers = (history.mark_numbers[m.id] for m in history.marks if store.name in m.stores)
         since = max((number for number in numbers if number <= self.kept), default=0)
+        if self._has_a_part(store.name, since):
+            yield note_row(Note(Kind.RESTART, {"child": store.name}))
+            since = 0
         filler = Filler(store, self.marked_gates.get(section, {}) if since else {})
         unmarked = (
             (shape, part_of(record, shape.takers[ANYONE]))
@@ -131,6 +135,11 @@ class Rewind:
         yield from filler.rows(filler.fill(chain(history.rows(since, self.kept, ANYONE), unmarked)))
         state[section] = filler.gates()
 
+    def _has_a_part(self, store: str, since: int) -> bool:
+        """Whether a replay or an import has left it some of what a fill would give it again."""
+        kept = self._history.until(self.kept)
+        return kept.start_of(store) > since or any(kept.records(store, lambda _: None, since))
+
     # A checkpoint that has no mark
 
     def _plan_unmarked(self, mark: Mark) -> None:
@@ -139,7 +148,9 @@ class Rewind:
             took.update(shape.takers)
             if self._belongs(shape, record):
                 gates.note_row(self._at_mark, shape, record)
-        self._whole = took or self._whole
+        # Some of those that a replay began anew, or that an import left with a hole, is missing.
+        restarted = {name for name, at in self._history.restarts.items() if at > self.kept}
+        self._whole = (took or self._whole) - restarted - self._history.incomplete
         stores = tuple(store.name for store in self._stores)
         serial = self._base.serial + 1 if self._base else 1
         self.mark = replace(mark, id=uuid.uuid4().hex[:12], serial=serial, stores=stores, voters=())

@@ -10,8 +10,9 @@ from composable_logs.core.backend import StoreHooks
 from composable_logs.core.errors import LoggingError, OutsidePath, warn
 from composable_logs.core.mark import Mark, Position
 from composable_logs.core.record import NUMBERS, Record, Value
-from composable_logs.formats.cursors import CursorFile, Cursors
+from composable_logs.formats.cursors import CursorFile, Cursors, held
 from composable_logs.readers.base import Reader
+from composable_logs.readers.jsonl import SpoolReader
 from composable_logs.readers.kinds import reader_of
 from composable_logs.run.ranks import child_dir
 
@@ -47,6 +48,8 @@ class Source:
     #: Whether the last attempt that wrote had it among its children, and gave it everything.
     current: bool = True
     thinned: bool = False
+    #: Whether its directory had been deleted.
+    is_gone: bool = False
     #: Set by `survey`: how much it holds, and the number of points in each series.
     position: Position = field(default_factory=dict)
     points: Counter[SeriesKey] = field(default_factory=Counter)
@@ -54,6 +57,22 @@ class Source:
     @property
     def reduces(self) -> bool:
         return any("window" in gate for c in self.cursors.cursors for gate in c.gates.values())
+
+    @property
+    def holds_something(self) -> bool:
+        return any(self.position.values()) or bool(self.cursors.marks())
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its files end before its last cursor."""
+        return not all([*held(self.cursors.cursors, self.position)][-1:])
+
+    @property
+    def took_nothing(self) -> bool:
+        """Whether that is why it is empty, and not that its records are elsewhere or lost."""
+        sends_only = isinstance(self.reader, SpoolReader) and self.reader.is_stale()
+        is_there = self.reader is not None and not self.is_gone and not sends_only
+        return is_there and not self.points and not self.is_cut
 
     def survey(self) -> None:
         if self.reader is not None:
@@ -74,15 +93,19 @@ def source_of(name: str, store: StoreHooks, place: Mapping[str, Any] | None = No
     return Source(name, cursors, store.own_reader() or _StoreReader(store), *flags)
 
 
-def stored_source(name: str, place: Mapping[str, Any], run_dir: Path, rank: int) -> Source:
-    """A child that only `run.json` knows of."""
-    cursors = CursorFile(child_dir(run_dir, place, rank), place["kind"]).read()
-    reader = reader_of(run_dir, place, rank)
-    return Source(name, cursors, reader, place["current"], place.get("thinned", False))
+def stored_sources(children: Mapping[str, Any], run_dir: Path, rank: int) -> Iterator[Source]:
+    """The stores among children that only `run.json` knows of."""
+    for name, place in children.items():
+        directory = child_dir(run_dir, place, rank)
+        cursors = CursorFile(directory, place["kind"]).read()
+        reader = reader_of(run_dir, place, rank)
+        if reader or place.get("store") or cursors.marks():
+            flags = place["current"], place.get("thinned", False), not directory.is_dir()
+            yield Source(name, cursors, reader, *flags)
 
 
-def surveyed(sources: Sequence[Source], *, has_journal: bool) -> list[Source]:
-    """Those that hold something. One that cannot be read is an error if nothing else can be."""
+def survey(sources: Sequence[Source], *, has_journal: bool) -> None:
+    """Read each once. One that cannot be read is an error if nothing else can be."""
     errors = []
     for source in sources:
         try:
@@ -96,11 +119,9 @@ def surveyed(sources: Sequence[Source], *, has_journal: bool) -> list[Source]:
         raise LoggingError(errors[0])
     for message in errors:
         warn(f"{message}. It is written anew from the others, and its files go to rewound/")
-    found = [s for s in sources if any(s.position.values()) or s.cursors.marks()]
-    if not any(source.current and source.points for source in found):
-        for source in found:
-            source.current = True
-    return found
+    if not any(source.current and source.points for source in sources):
+        for source in sources:
+            source.current |= source.holds_something
 
 
 def line_of_marks(sources: Sequence[Source], known: Sequence[Mark]) -> list[Mark]:

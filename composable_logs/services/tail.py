@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import orjson
 
 from composable_logs.core import codec, disk
+from composable_logs.core.errors import LoggingError
 from composable_logs.core.record import Record
 from composable_logs.journal import blocks
 from composable_logs.journal.history import History, Scanner, report, with_records
@@ -33,7 +34,15 @@ def journal_feed(directory: Path, rank: int, child: str, until: int | None) -> F
     """What a child took, up to an entry or else as the journal grows. It stops at a new rewind."""
     scanner = Scanner(directory, rank)
     history = History(directory, scanner.new_entries())
-    history = history if until is None else history.until(until)
+    trouble = child in history.incomplete and f"{directory} lacks some of its records"
+    if until is not None:
+        history = History(directory, history.until(until).written, at_least=until)
+    # With fewer records than were sent, a whole remote run would be superseded.
+    if cause := trouble or history.first_damage():
+        raise LoggingError(
+            f"{cause}. To send what the backends' files have, resume the run, or run: "
+            f"composable-logs replay RUN --to {child}"
+        )
     yield from history.records(child, report)
     while True:
         yield None

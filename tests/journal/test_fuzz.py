@@ -95,13 +95,18 @@ def test_a_killed_runs_journal_cut_at_any_byte_gives_its_beginning():
     support.crash(log)
     (path,), counts = (log.run_dir / "journal").iterdir(), set()
     whole = path.read_bytes()
+    first_end = entries.scan(path)[0].end
     for size in range(1, len(whole) + 1):
         for end in (b"", bytes(len(whole) - size)):
             path.write_bytes(whole[:size] + end)
+            if not (whole[:size] + end).startswith(whole[:first_end]):
+                with pytest.raises(cl.LoggingError, match=f"{path.parent}.*was lost"):
+                    support.points(log.run_dir, "journal")
+                continue
             found = support.points(log.run_dir, "journal").get("x", [])
             assert found == [(step, step + 0.5) for step in range(len(found))]
             counts.add(len(found))
-    assert counts == set(range(7))
+    assert counts == set(range(1, 7))
 
 
 @pytest.mark.parametrize(

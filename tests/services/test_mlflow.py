@@ -273,3 +273,21 @@ def test_parallel_jobs_share_a_new_sqlite_store_under_one_parent():
         assert mlflow_points(client, run) == {"x": [(step, seed) for step in range(50)]}
     assert len(list(Path("my lógs/mlartifacts").rglob("*.txt"))) == 2
     assert not Path("mlruns").exists()
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+def test_a_damaged_or_imported_journal_does_not_supersede_a_whole_remote_run(server, capsys):
+    with manager(server.uri, "damaged") as log:
+        train(log, range(5))
+        train(log, range(5, 10))
+    (segment,) = (log.run_dir / "journal").glob("*.segment")
+    segment.write_bytes(segment.read_bytes().replace(b"reward", b"Reward", 1))
+    replay = "-m", "composable_logs.cli", "replay", log.run_dir, "--to"
+    for cause in (segment.name, "lacks some of its records"):
+        with pytest.raises(typer.Exit):
+            sync(log.run_dir)
+        assert cause in capsys.readouterr().err
+        support.python(*replay, "csv", "--source", "csv")  # which mends the journal
+    support.python(*replay, "mlflow", f"logger.mlflow.tracking_uri={server.uri}")
+    (remote,) = mlflow_runs(server.client(), "damaged")
+    assert mlflow_points(server.client(), remote) == {"train/reward": [(s, 1.0) for s in range(10)]}
