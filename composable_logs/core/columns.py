@@ -1,11 +1,13 @@
 """Many records with the same names, as arrays, which the built-in stores encode in one go."""
 
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
+
+#: From here on, a float may be rounded, or be written with an exponent.
+_LARGE_INTEGER = 1e15
 
 
 class NumberColumns(NamedTuple):
@@ -28,11 +30,21 @@ def as_text(column: NDArray[Any]) -> list[bytes]:
     return _dumps(column)[1:-1].split(b",")
 
 
-def as_text_rows(columns: list[NDArray[Any]]) -> list[bytes]:
-    """The same for several columns, with commas between the numbers of a row."""
-    runs = (np.stack(list(run), axis=1) for _, run in groupby(columns, lambda c: c.dtype))
-    parts = [_dumps(run)[2:-2].split(b"],[") for run in runs]
-    return list(map(b",".join, zip(*parts, strict=True)))
+def as_lines(columns: list[NDArray[Any]]) -> bytes | None:
+    """The same for several columns, as rows with commas. None if an integer is too large.
+
+    All are encoded as floats in one call, and the integers then lose their ".0".
+    """
+    integers = [i for i, column in enumerate(columns) if column.dtype.kind == "i"]
+    table = np.stack(columns, axis=1, dtype=np.float64)
+    if np.abs(table[:, integers]).max() >= _LARGE_INTEGER:
+        return None
+    text = np.frombuffer(_dumps(table.ravel()), np.uint8)[1:].copy()
+    text[-1] = ord(",")
+    ends = np.flatnonzero(text == ord(",")).reshape(table.shape)
+    text[ends[:, -1]] = ord("\n")
+    text[ends[:, integers] - 1] = text[ends[:, integers] - 2] = 0
+    return text.tobytes().replace(b"\0", b"")
 
 
 def _dumps(array: NDArray[Any]) -> bytes:

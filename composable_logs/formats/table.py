@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from composable_logs.core.columns import NumberColumns, as_text_rows
+from composable_logs.core.columns import NumberColumns, as_lines
 from composable_logs.core.record import Record
 from composable_logs.formats import cells
 
@@ -92,12 +92,15 @@ class TableWriter:
         names, count = columns.names, len(columns.steps)
         if (rows and names != self.names[: len(names)]) or not columns.is_finite():
             return None
-        self.names = self.names if rows else names
         index = [np.arange(count) + max(rows - 1, 0)] * self._indexed
-        end = b"," * (len(self.names) - len(names)) + b"\n"
-        lines = as_text_rows([*index, columns.steps, columns.wall_times, *columns.values])
-        header = b"" if rows else header_row(self._lead, names)
-        return header + end.join(lines) + end, count + (not rows)
+        if not (lines := as_lines([*index, columns.steps, columns.wall_times, *columns.values])):
+            return None
+        if not rows:
+            self.names = names
+            return header_row(self._lead, names) + lines, count + 1
+        if empty := len(self.names) - len(names):
+            lines = lines.replace(b"\n", b"," * empty + b"\n")
+        return lines, count
 
     def _encode_alike(self, names: tuple[str, ...], records: list[Record], index: int) -> bytes:
         table: list[tuple[object, ...]] = [r[2:4] + r[5] for r in records]

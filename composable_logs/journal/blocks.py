@@ -34,7 +34,7 @@ _OPTIONAL: dict[str, Any] = dict.fromkeys(["gate", "origin", "as_of"]) | {
 
 def encode(rows: Sequence[Row], pictures: dict[str, bytes]) -> tuple[bytes, bytes]:
     """A block's JSON part and its binary part. Its images are added to `pictures`, by hash."""
-    shapes: list[Any] = [row[0] for row in rows]
+    shapes: list[Any] = list(map(itemgetter(0), rows))
     places: dict[Shape, Any] = {shapes[0]: range(len(rows))}
     if shapes.count(shapes[0]) < len(rows):
         places = defaultdict(list)

@@ -1,9 +1,12 @@
 """Writing a rank's segment files. No byte is changed once it is written."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,26 +34,26 @@ class Draft(NamedTuple):
 def drafts_of(rows: Iterable[Row]) -> Iterator[Draft]:
     """Rows cut into blocks, with the notes in their places between them."""
     block: list[Row] = []
-    room, known, weight = 1.0, None, 0.0
-    for row in rows:
-        if (shape := row[0]) is not known and shape is not None:
-            known, weight = shape, 1 / shape.rows_per_block
-        if block and (shape is None or room <= 0):
-            yield _block(block)
-            block, room = [], 1.0
-        if shape is None:
-            yield _note(row[2])
-        else:
+    room, late = 1.0, False
+    for shape, alike in groupby(rows, itemgetter(0)):
+        for row in alike:
+            if block and (shape is None or room <= 0):
+                yield _block(block, late=late)
+                block, room, late = [], 1.0, False
+            if shape is None:
+                yield _note(row[2])
+                continue
+            before, most = len(block), shape.rows_per_block
             block.append(row)
-            room -= weight
+            block += islice(alike, math.ceil(room * most) - 1)  # noqa: B031
+            room, late = room - (len(block) - before) / most, late or shape.late
     if block:
-        yield _block(block)
+        yield _block(block, late=late)
 
 
-def _block(rows: list[Row]) -> Draft:
+def _block(rows: list[Row], *, late: bool) -> Draft:
     pictures: dict[str, bytes] = {}
     meta, body = blocks.encode(rows, pictures)
-    late = any(shape and shape.late for shape in {row[0] for row in rows})
     kind = Kind.LATE_BLOCK if late else Kind.BLOCK
     return Draft(kind, len(rows), len(meta), meta + body, pictures)
 

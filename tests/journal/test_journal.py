@@ -73,16 +73,18 @@ def test_a_child_may_be_called_journal():
 
 
 @pytest.mark.parametrize("kind", support.STORES)
-def test_arrays_and_records_are_encoded_alike(kind, monkeypatch):
+@pytest.mark.parametrize("largest", [10**15 - 1, 2**53 + 1, 2**63 - 1])
+def test_arrays_and_records_are_encoded_alike(kind, largest, monkeypatch):
     """Steps that cross the sizes of a varint, integers, and floats at the edges of each format."""
     odd = [0.0, -0.0, 5e-324, 1e-5, 1e16, 1e22, 1e39, -1e300, 0.1]
-    steps = [*range(100, 200), *range(16_380, 16_390), 2**56, 2**63 - 1]
+    steps = [*range(100, 200), *range(16_380, 16_390), largest // 128, largest]
     monkeypatch.setattr("time.time", lambda: 1.5e9)
     found = []
     for flush_secs in (1000, 0):
         with manager(kind, flush_secs=flush_secs) as log:
             for i, step in enumerate(steps):
-                log.log({"a": odd[i % 9], "n": (-1) ** i * 3 ** (i % 39), 'q"': i / 7}, step)
+                integer = (-1) ** i * min(3 ** (i % 39), largest)
+                log.log({"a": odd[i % 9], "n": integer, 'q"': i / 7}, step)
         files = (p for p in sorted((log.run_dir / kind).iterdir()) if p.name[0] != ".")
         found.append([path.read_bytes() for path in files if path.suffix != ".pkl"])
     assert found[0] == found[1]
