@@ -158,9 +158,11 @@ class _Copy:
         filler = Filler(taker, {})
         rows = filler.rows(islice(due(filler), had, None))
         if had is None:
-            journal.add_here(chain([note_row(Note(Kind.RESTART, {"child": taker.name}))], rows))
+            journal.add_unannounced(
+                chain([note_row(Note(Kind.RESTART, {"child": taker.name}))], rows)
+            )
         elif first := list(islice(rows, 1)):
-            journal.add_here(chain(first, rows))
+            journal.add_unannounced(chain(first, rows))
 
     def _timed(self, record: Record) -> Record:
         """`file` keeps no wall times, and others need one."""

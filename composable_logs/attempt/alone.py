@@ -50,7 +50,7 @@ class Alone:
         is_stale = last is None or history.number_of(last.mark, last.entry) is None
         if import_if_needed(journal, history, lambda: [source], is_stale=is_stale):
             history = journal.history()
-        self.recorder.go_on_from(history)
+        self.recorder.continue_journal(history)
         self._saves.update(mark.counters for mark in history.marks)
         return history
 

@@ -201,7 +201,11 @@ class Attempt:
 
     def _warn_of_what_is_missing(self) -> None:
         for store in self.recorder.fanout.stores:
-            if self.run is not None and store.has_begun and (store.has_holes or not store.is_whole):
+            if (
+                self.run is not None
+                and store.has_begun
+                and (store.has_holes or not store.has_caught_up)
+            ):
                 self.recorder.health.warn(
                     f"{store.name!r} is incomplete ({store.health.reason}). The journal has every "
                     "record: to write the rest, run the job again with logging.resume, or run: "

@@ -55,12 +55,12 @@ class Checkpoints:
             return
         if self.origin is Origin.RESTORED and not again:
             if self.consulted and recorder.phase is Phase.WRITING:
-                self._go_to(recorder.mark, recorder.history(), {})
+                self._plan_return_to(recorder.mark, recorder.history(), {})
             return
         history = recorder.history()
         votes = self._votes(history)
         if run.rank and self.origin is not Origin.SAVED:
-            self._go_to(_as_rank_0(run.attempt["restored"], history), history, votes)
+            self._plan_return_to(_as_rank_0(run.attempt["restored"], history), history, votes)
             return
         limits = () if self.origin is Origin.SAVED else (settings.resume_epoch, self._ranks(run))
         mark, warning = choose(history.marks, votes, settings.restore_from, *limits)
@@ -71,7 +71,7 @@ class Checkpoints:
                 "restore_data() found no checkpoint, so the run starts again from zero. What was "
                 "logged before this call goes to rewound/; to keep it, call restore_data() first"
             )
-        self._go_to(mark, history, votes)
+        self._plan_return_to(mark, history, votes)
 
     def resume_at(self, counters: Counters, step: int | None) -> None:
         self.consulted = True
@@ -81,9 +81,11 @@ class Checkpoints:
             self._recorder.stand_at(mark, {})
             return
         history = self._recorder.history()
-        self._go_to(marked_at(history.marks, counters) or mark, history, self._votes(history))
+        self._plan_return_to(
+            marked_at(history.marks, counters) or mark, history, self._votes(history)
+        )
 
-    def _go_to(self, mark: Mark | None, history: History, votes: Votes) -> None:
+    def _plan_return_to(self, mark: Mark | None, history: History, votes: Votes) -> None:
         recorder, self.origin = self._recorder, Origin.RESTORED
         known: GateState = {}
         stores = {store.name for store in recorder.fanout.stores}
@@ -168,7 +170,7 @@ class Checkpoints:
     def before_close(self, status: Status) -> Status:
         """An attempt that logged nothing changes no record, unless it has the run's end to write.
 
-        Returns the run's status, which such an attempt cannot make `finished` by looking at it.
+        Returns the run's status. Only opening and closing an interrupted run does not finish it.
         """
         recorder = self._recorder
         if recorder.is_rewinding:
@@ -190,7 +192,7 @@ class Checkpoints:
         complete = self.complete_children()
         for store in self._recorder.fanout.stores:
             if store.name in complete:
-                store.hear(None)
+                store.realign_soon()
 
     def complete_children(self) -> set[str]:
         """Those for which the journal has everything up to the end of the last attempt."""
@@ -206,8 +208,10 @@ class Checkpoints:
 
 
 def _store_vote(store: StoreFollower, history: History, may_guess: bool) -> int | Mark | None:
-    numbers = history.mark_numbers
-    if known := [numbers[key] for key in store.cursor_file().read().mark_ids if key in numbers]:
+    """How many of the journal's marks it holds. With a damaged list of them, it has no vote."""
+    numbers, cursors = history.mark_numbers, store.cursor_file().read()
+    known = [numbers[key] for key in cursors.mark_ids if key in numbers]
+    if known and not cursors.is_damaged:
         newest = max(known)
         return sum(numbers[mark.id] <= newest for mark in history.marks)
     counters = store.backend.unmarked_counters() if may_guess else None

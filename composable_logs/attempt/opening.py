@@ -47,5 +47,5 @@ def prepare_journal(run: Run, recorder: Recorder) -> int:
         if import_if_needed(journal, history, sources, last_marks=last_marks, is_stale=is_stale):
             history = recorder.history()
     run.manifest.format_version = FORMAT_VERSION
-    recorder.go_on_from(history)
+    recorder.continue_journal(history)
     return 0 if run.previous or history.marks else history.end

@@ -109,7 +109,7 @@ class Recorder:
         taker = Taker(child.name, child.backend, child.options, child.filter, self.health.warnings)
         self.pipeline.streams.add(taker)
 
-    def go_on_from(self, history: History) -> None:
+    def continue_journal(self, history: History) -> None:
         """Add to a journal that has marks, without going back to any."""
         self._serial = history.marks[-1].serial if history.marks else 0
         self._marked_gates = history.gates_at(history.end)
@@ -179,6 +179,7 @@ class Recorder:
         self.stand_at(rewind.mark, rewind.gates)
 
     def stand_at(self, mark: Mark | None, gates: GateState) -> None:
+        """Make the pipeline as it was at a mark."""
         self.mark = mark
         self.pipeline.streams.load(gates)
         self.pipeline.follow(mark)
@@ -211,17 +212,14 @@ class Recorder:
         else:
             if rewind and job:
                 self.stand_at(rewind.mark, rewind.gates | job.gates())
+                job.keep_out_old_steps(self.pipeline.streams)
             for store in self.fanout.stores:
-                store.hear(None)
+                store.realign_soon()
         if rewind:
             self._serial = self.mark.serial if self.mark else 0
             self._marked_gates, self._marked_states = rewind.marked_gates, {}
-        self.phase, self.rewind, self._rewinding, self.finished_job = (
-            Phase.WRITING,
-            None,
-            None,
-            None,
-        )
+        self.phase = Phase.WRITING
+        self.rewind = self._rewinding = self.finished_job = None
         self.pipeline.guard(None)
         self.on_writing()
 

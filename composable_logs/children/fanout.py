@@ -56,6 +56,7 @@ class Fanout:
             assert self.journal is not None
             if child.is_store:
                 member = StoreFollower(child, health, self.journal.history)
+                self.journal.rewind_listeners.append(member.realign_soon)
             else:
                 member = Follower(child, health)
             self.followers.append(member)
@@ -110,7 +111,8 @@ class Fanout:
     def flush(self, *, sync: bool = False) -> None:
         """Get every row to every child.
 
-        With `sync`, they are durable too. Without, that is asked only of those that are no store.
+        `sync` also has the journal and the stores synced to disk. The other children's `sync` hook
+        is called either way, as it is how they empty their own buffers.
         """
         syncing = self._write_journal(sync=sync)
         self._ask_all(self.followers, lambda f: f.flush(sync=sync or not f.child.is_store))
@@ -136,7 +138,7 @@ class Fanout:
 
     def voters(self) -> tuple[str, ...]:
         """The children that can be expected to store a mark now."""
-        able = [f for f in self.followers if f.health.working and not f.still_hangs()]
+        able = [f for f in self.followers if f.can_hold_marks]
         awake = [direct.child for direct in self._direct() if not direct.health.resting()]
         children = [*(follower.child for follower in able), *awake]
         return tuple(child.name for child in children if child.backend.keeps_records)
@@ -145,7 +147,7 @@ class Fanout:
         """After the mark's row. Returns those of its voters that have failed to store it."""
         self.sync_journal()
         done = self._ask_all(self.followers, lambda follower: follower.flush(sync=False))
-        holders = {follower.name for follower, has_it in done.items() if has_it}
+        holders = {f.name for f, has_it in done.items() if has_it and f.can_hold_marks}
         for child in self._direct():
             if not child.health.resting() and child.call(child.backend.hear_of_mark, mark):
                 holders.add(child.child.name)
@@ -171,7 +173,7 @@ class Fanout:
         if isinstance(member, DirectChild):
             member.call(action)
         else:
-            self._ask_all([member], lambda follower: follower.attempt(action))
+            self._ask_all([member], lambda follower: follower.try_hook(action))
         return answers[0] if answers else None
 
     def tick(self) -> None:
@@ -202,7 +204,7 @@ class Fanout:
         finally:
             self.stop()
         for follower in followers:
-            if not follower.is_whole:
+            if not follower.has_caught_up:
                 follower.health.lose(follower.missing())
 
     def stop(self) -> None:

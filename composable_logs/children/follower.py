@@ -54,14 +54,13 @@ class Follower:
 
     # From other threads
 
-    def hear(self, entry: Entry | None) -> None:
-        """The journal has a new entry. None stands for a rewind, which only a store follows."""
-        if entry is not None:
-            behind = len(self._entries) >= _MOST_ENTRIES_IN_MEMORY
-            self._entries.append(entry._replace(payload=None) if behind else entry)
-            self._heard_rows += entry.head.rows
-            if self._is_due() and not self.child.on_callers_thread:
-                self.worker.wake()
+    def hear(self, entry: Entry) -> None:
+        """The journal has a new entry."""
+        behind = len(self._entries) >= _MOST_ENTRIES_IN_MEMORY
+        self._entries.append(entry._replace(payload=None) if behind else entry)
+        self._heard_rows += entry.head.rows
+        if self._is_due() and not self.child.on_callers_thread:
+            self.worker.wake()
 
     def ask(self, action: Callable[[], Any]) -> Job:
         """Have something done on the child's thread."""
@@ -101,9 +100,13 @@ class Follower:
         return job.done
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it had everything when it was last waited for."""
+    def has_caught_up(self) -> bool:
+        """Whether it had reached the journal's end when it was last waited for."""
         return self.health.working and not self._hangs and not self.still_hangs()
+
+    @property
+    def can_hold_marks(self) -> bool:
+        return self.health.working and not self.still_hangs()
 
     def still_hangs(self) -> bool:
         return self.worker.progress_at == self._given_up_at
@@ -134,23 +137,23 @@ class Follower:
         """Returns whether the child has everything."""
         if self.health.resting() or not self.catch_up():
             return False
-        return not sync or self.attempt(self._sync)
+        return not sync or self.try_hook(self._sync)
 
     def call(self, action: Callable[[], object]) -> bool:
         """One of the backend's hooks, after the records that came before it."""
         self.flush(sync=False)
-        return self.attempt(action)
+        return self.try_hook(action)
 
     def end(self) -> None:
         """Before `finish`: the last try at getting everything into the child."""
         for _ in range(_TRIES_FOR_A_BATCH):
             if self.catch_up() or self.health.resting():
                 break
-        self.attempt(self._sync)
+        self.try_hook(self._sync)
 
     def finish(self, status: Status) -> None:
         self._started = False  # it gets no more records and no more ticks
-        self.attempt(partial(self.backend.finish, status))
+        self.try_hook(partial(self.backend.finish, status))
 
     # The work
 
@@ -168,14 +171,14 @@ class Follower:
         now = time.monotonic()
         if self._started and self.health.working and now - self._ticked_at >= self._tick_secs:
             self._ticked_at = now
-            self.attempt(self.backend.tick)
+            self.try_hook(self.backend.tick)
 
     def catch_up(self) -> bool:
         """The one repair. It serves a child that was slow, failing, damaged, added or away."""
         self._heard_rows, self._caught_up_at = 0, time.monotonic()
         if not self._started:
             return False
-        if not self.attempt(self._work_through):
+        if not self.try_hook(self._work_through):
             self._failures += 1
             self._retry_at = time.monotonic() + min(0.05 * 2**self._failures, _LONGEST_PAUSE)
             return False
@@ -251,7 +254,7 @@ class Follower:
     def _report(self, damage: Damage) -> None:
         self.health.warn(f"{damage}. What it held is left out of {self.name!r}")
 
-    def attempt(self, action: Callable[[], object]) -> bool:
+    def try_hook(self, action: Callable[[], object]) -> bool:
         """Call the backend under its error policy. Returns whether that worked."""
         if self.worker.stopped:
             return False

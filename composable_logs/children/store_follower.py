@@ -36,8 +36,8 @@ class StoreFollower(Follower):
     def __init__(self, child: Child, health: ChildHealth, history: Callable[[], History]) -> None:
         super().__init__(child, health)
         self._history = history
-        #: How many times the store has had to be compared with the journal, and has been.
-        self._doubts = self._realigned = 0
+        #: Counted, so that a request which comes during a realignment is not lost.
+        self._realignments_asked = self._realignments_done = 0
         self._position: Position = {}
         #: The last entry that has been read, and the last that has a cursor.
         self._reached: Entry | None = None
@@ -51,21 +51,24 @@ class StoreFollower(Follower):
 
     @property
     def has_begun(self) -> bool:
-        return self._doubts > 0
+        """Until the first realignment is asked for, the store's files are not touched."""
+        return self._realignments_asked > 0
+
+    @property
+    def can_hold_marks(self) -> bool:
+        return super().can_hold_marks and not self.has_holes
 
     def cursor_file(self) -> CursorFile:
         return CursorFile(self.backend.log_dir, self.backend.kind)
 
-    def hear(self, entry: Entry | None) -> None:
-        """None also stands for the beginning. Until then the store's files are not touched."""
-        if entry is None:
-            self._doubts += 1
-            if not self.child.on_callers_thread:
-                self.worker.wake()
-        super().hear(entry)
+    def realign_soon(self) -> None:
+        """Have the store compared with the journal: when writing begins, and after a rewind."""
+        self._realignments_asked += 1
+        if not self.child.on_callers_thread:
+            self.worker.wake()
 
     def missing(self) -> Iterator[Record]:
-        if self._doubts == self._realigned:
+        if self._realignments_asked == self._realignments_done:
             return super().missing()
         return self._history().records(self.name, self._report, self._noted_number())
 
@@ -74,7 +77,7 @@ class StoreFollower(Follower):
             return True
         has_all = super().flush(sync=sync)
         if has_all and self.child.alone:  # it may never be closed
-            self.attempt(self.note_end)
+            self.try_hook(self.note_end)
         return has_all
 
     def catch_up(self) -> bool:
@@ -86,13 +89,13 @@ class StoreFollower(Follower):
         try:
             self.backend.check_files()
         except FilesChanged:
-            self._doubts += 1
+            self._realignments_asked += 1
         super().end()
-        if self.has_holes or self._doubts != self._realigned:
-            self._doubts += 1
+        if self.has_holes or self._realignments_asked != self._realignments_done:
+            self._realignments_asked += 1
             super().end()
         if self.health.working:
-            self.attempt(self.note_end)
+            self.try_hook(self.note_end)
 
     def note_end(self) -> None:
         """Note how far the store has got, so that a later attempt can go on from there."""
@@ -106,20 +109,20 @@ class StoreFollower(Follower):
         failures = 0
         while True:
             try:
-                if (doubts := self._doubts) != self._realigned:
+                if (asked := self._realignments_asked) != self._realignments_done:
                     self._realign()
-                    self._realigned = doubts
+                    self._realignments_done = asked
                 return super()._work_through()
             except _Rewound:
                 continue
             except FilesChanged:
-                self._doubts, failures = self._doubts + 1, failures + 1
+                self._realignments_asked, failures = self._realignments_asked + 1, failures + 1
                 if failures > 1:
                     raise
 
     def _before_entry(self) -> None:
         super()._before_entry()
-        if self._doubts != self._realigned:
+        if self._realignments_asked != self._realignments_done:
             raise _Rewound
 
     def _realign(self) -> None:
@@ -144,9 +147,9 @@ class StoreFollower(Follower):
         self._cursors.replace(start.cursors, None if has_it else newest)
         store.truncate(start.position)
         self.set_aside |= any(n > start.position.get(key, 0) for key, n in (holds or {}).items())
-        self._go_on_from(start, history)
+        self._queue_entries_from(start, history)
 
-    def _go_on_from(self, start: Start, history: History) -> None:
+    def _queue_entries_from(self, start: Start, history: History) -> None:
         while self._entries and self._entries[0].number <= history.end:
             self._entries.popleft()
         self._entries.extendleft(reversed(history.between(start.after)))
@@ -206,10 +209,10 @@ class StoreFollower(Follower):
         try:
             super()._sync()
         except Exception:
-            self._doubts += 1  # what was not synced may be gone
+            self._realignments_asked += 1  # what was not synced may be gone
             raise
 
     def _failed(self, error: BaseException) -> None:
         cut_short = not isinstance(error, Exception) or raised_by_a_handler(error)
         if self.has_begun and (cut_short or not self.backend.log_dir.is_dir()):
-            self._doubts += 1
+            self._realignments_asked += 1

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -42,9 +41,11 @@ class Cursors:
     """The contents of the file."""
 
     cursors: list[Cursor] = field(default_factory=list)
-    #: The store answers for the marks up to this one, though it may be writing them again.
+    #: The id of a mark that counts as held while the store is still being written again up to it.
     vouched: str | None = None
     format_1: list[Format1Mark] = field(default_factory=list)
+    #: Whether a whole line made no sense, so that the ones after it were not read.
+    is_damaged: bool = False
 
     def marks(self) -> list[Mark]:
         found = [old.mark for old in self.format_1]
@@ -64,9 +65,13 @@ class CursorFile:
 
     def read(self) -> Cursors:
         parser = _Parser()
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        try:
             for line in self._lines.documents():
                 parser.add(line)
+        except FileNotFoundError:
+            pass
+        except (ValueError, KeyError, TypeError, AttributeError):
+            parser.found.is_damaged = True
         return parser.found
 
     def add(self, cursor: Cursor, *, sync: bool) -> None:

@@ -32,8 +32,10 @@ class JournalWriter:
         self.dir, self.rank = history.dir, rank
         #: The rows that have been logged and not yet written.
         self.waiting: list[Row] = []
-        #: Called with each entry once it is written; with None after `add_at_once`.
-        self.listeners: list[Callable[[Entry | None], None]] = []
+        #: Called with each entry once it is written.
+        self.listeners: list[Callable[[Entry], None]] = []
+        #: Called instead for the entries of `add_at_once`, when they are all written.
+        self.rewind_listeners: list[Callable[[], None]] = []
         self.worker = Worker("journal", self._write_quietly, period)
         self._segments = Segments(history, rank, attempt)
         self._on_failure = on_failure
@@ -74,13 +76,13 @@ class JournalWriter:
         """Have `rows` added whole or not at all; with `kept`, after a rewind to that entry."""
 
         def add() -> None:
-            self.add_here(rows, kept)
-            for listener in self.listeners:
-                listener(None)
+            self.add_unannounced(rows, kept)
+            for listener in self.rewind_listeners:
+                listener()
 
         return self.worker.submit(add)
 
-    def add_here(self, rows: Iterable[Row], kept: int | None = None) -> None:
+    def add_unannounced(self, rows: Iterable[Row], kept: int | None = None) -> None:
         """The same on the calling thread and with no listener told, before anything is logged."""
         self._write(sync=False)
         try:

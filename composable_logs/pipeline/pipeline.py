@@ -131,6 +131,9 @@ class Pipeline:
             record = record.with_items({k: v for k, v in record.items() if k not in stream.repeats})
         if not record.names or (self._guard and not self._guard(stream, record)):
             return
+        if record.step < stream.first_new:
+            return
+        stream.first_new = -math.inf
         if record.step != stream.last:
             stream.repeats = frozenset()
         self._commit(stream, record, self.streams.shapes.layout(*record[4:]), as_of)
@@ -149,7 +152,8 @@ class Pipeline:
         """Work out which of the stream's next calls may be skipped, or go the quick way."""
         changes, state = self._changes, stream.state
         counter = self._mark.counter(stream.axis) if self._mark else None
-        limit = math.inf if self._guard or stream.repeats else counter
+        may_repeat = stream.repeats or stream.first_new > -math.inf
+        limit = math.inf if self._guard or may_repeat else counter
         high = -math.inf if self._ungated else stream.bounds(state)[0]
         if changes == self._changes and stream.state is state:
             stream.high, stream.careful_until = high, -math.inf if limit is None else limit

@@ -32,8 +32,8 @@ class Stream:
     """A lane for each child, and their state. `decide` changes nothing; the pipeline commits."""
 
     __slots__ = (
-        *("axis", "called", "careful_until", "gate", "high", "in_step", "interval", "key"),
-        *("lanes", "quick", "repeats", "scope", "shapes", "shut_out", "state", "top"),
+        *("axis", "called", "careful_until", "first_new", "gate", "high", "in_step", "interval"),
+        *("key", "lanes", "quick", "repeats", "scope", "shapes", "shut_out", "state", "top"),
     )
 
     def __init__(self, scope: str, axis: str, gate: str | None, shapes: Shapes) -> None:
@@ -53,6 +53,8 @@ class Stream:
         self.careful_until: float = math.inf
         #: From a restore until the step moves on: the names that must not be logged again.
         self.repeats: frozenset[str] = frozenset()
+        #: For a finished job that is run again, until it gets here: the first step that is new.
+        self.first_new: float = -math.inf
         #: Whether there was a call, and whether one found every gate shut.
         self.called = self.shut_out = False
 
@@ -155,4 +157,4 @@ class Stream:
             own = stored.get(gates_of(lane.taker.name), {}).get(self.key)
             gates.append(lane.start if own is None else lane.load(own))
         self.set_state(StreamState(top, last, names, None, tuple(gates)))
-        self.repeats = frozenset(names)
+        self.repeats, self.first_new = frozenset(names), -math.inf

@@ -59,6 +59,13 @@ def choose(
         chosen = max([chosen, *newest.values()], key=_age if by_age else lambda m: m.counters)
     elif policy != "consistent" and newest:
         chosen = list(newest.values())[0 if policy == "first" else -1]
+    elif chosen in candidates[:-2]:  # a kill between two children's marks costs only the last
+        voters = candidates[candidates.index(chosen) + 1].voters
+        behind = min(newest, key=lambda name: (name not in voters, newest[name].counters))
+        warning = (
+            f"the run goes back to epoch {chosen.epoch}, as {behind!r} holds no later checkpoint. "
+            f"To go on from epoch {candidates[-1].epoch}, set logging.restore_from=latest"
+        )
     if not chosen.serial:  # the journal may know more of the same checkpoint
         chosen = marked_at(marks, chosen.counters) or chosen
     return Choice(chosen, warning)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from composable_logs.core.gate import split_stream_key
 from composable_logs.core.mark import GateState, gates_of
 from composable_logs.pipeline.streams import Streams
 
@@ -32,12 +33,18 @@ class FinishedJob:
                 state.setdefault(gates_of(child), {})[key] = {"last": last}
         return state
 
+    def keep_out_old_steps(self, streams: Streams) -> None:
+        """When one stream has something new, the others may still be on old ground."""
+        for key, end in self.ends.items():
+            streams.get(*split_stream_key(key)).first_new = end["next"]
+
 
 def ends_of(streams: Streams) -> dict[str, Any]:
     """For each stream, the first step that would be new, and each child's last step."""
     ends = {}
     for stream in streams:
-        if math.isfinite(first_new := max(stream.top + 1, stream.bounds(stream.state)[0])):
+        first_new = max(stream.top + 1, stream.bounds(stream.state)[0], stream.first_new)
+        if math.isfinite(first_new):
             last = {lane.taker.name: lane.last(gate) for lane, gate in stream.gates()}
             ends[stream.key] = {"next": first_new, "last": last}
     return ends

@@ -34,7 +34,7 @@ def import_if_needed(
     if trouble:
         warn(f"{trouble}. The journal is mended from the backends' files, as far as they have it")
     work = Import(found, OldJournal(history if has_journal else History(history.dir, [])))
-    journal.add_here(work.rows(), kept=0)
+    journal.add_unannounced(work.rows(), kept=0)
     for name in work.incomplete():
         warn(
             f"some of what {name!r} took is neither in the journal nor in its own files. It is "

@@ -73,7 +73,7 @@ class Rewind:
         self._log_late_again(self._at_mark)
 
     def rows(self) -> Iterator[Row]:
-        """What follows the rewind's own entry. `gates` is final once these have been read."""
+        """Parts 2 to 4 above, which the journal's thread reads. Only then is `gates` final."""
         state, shapes = _copy(self._at_mark), ShapeCache()
         for shape, record in self._unmarked_rows():
             takers = {name: c for name, c in shape.takers.items() if name in self._whole}
@@ -123,7 +123,7 @@ class Rewind:
         history, section = self._history, gates_of(store.name)
         numbers = (history.mark_numbers[m.id] for m in history.marks if store.name in m.stores)
         since = max((number for number in numbers if number <= self.kept), default=0)
-        if self._has_a_part(store.name, since):
+        if self._is_partly_filled(store.name, since):
             yield note_row(Note(Kind.RESTART, {"child": store.name}))
             since = 0
         filler = Filler(store, self.marked_gates.get(section, {}) if since else {})
@@ -135,7 +135,7 @@ class Rewind:
         yield from filler.rows(filler.fill(chain(history.rows(since, self.kept, ANYONE), unmarked)))
         state[section] = filler.gates()
 
-    def _has_a_part(self, store: str, since: int) -> bool:
+    def _is_partly_filled(self, store: str, since: int) -> bool:
         """Whether a replay or an import has left it some of what a fill would give it again."""
         kept = self._history.until(self.kept)
         return kept.start_of(store) > since or any(kept.records(store, lambda _: None, since))
@@ -148,7 +148,7 @@ class Rewind:
             took.update(shape.takers)
             if self._belongs(shape, record):
                 gates.note_row(self._at_mark, shape, record)
-        # Some of those that a replay began anew, or that an import left with a hole, is missing.
+        # A store is not whole if a replay has begun it anew since, or an import left it a hole.
         restarted = {name for name, at in self._history.restarts.items() if at > self.kept}
         self._whole = (took or self._whole) - restarted - self._history.incomplete
         stores = tuple(store.name for store in self._stores)

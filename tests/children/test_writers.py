@@ -207,16 +207,32 @@ def test_a_directory_that_is_deleted_under_a_live_run_is_written_again(kind):
     assert [record.step for record in child.read()] == list(range(30))
 
 
+class Picky(OwnStore):
+    """Refuses step 2."""
+
+    batch_size = 2
+
+    def append(self, records):
+        if any(record.step == 2 for record in records):
+            raise ValueError("not that one")
+        super().append(records)
+
+
+@pytest.mark.filterwarnings("ignore:.*failed")
+@pytest.mark.parametrize("last", range(3, 9))
+def test_a_store_that_has_left_a_batch_out_holds_no_later_checkpoint_back(last):
+    log = cl.LoggerManager([Picky(), cl.CsvLogger()], flush_secs=99)
+    for step in range(last):
+        count(log, [step])
+        log.save_data(step + 1, 0, 0)
+    support.crash(log, flush=False)
+    with cl.LoggerManager([own := OwnStore(), cl.CsvLogger()], resume=True) as log:
+        assert log.restore_data() == (last, 0, 0)
+    assert [record.step for record in own.read()] == list(range(last))
+
+
 @pytest.mark.filterwarnings("ignore:.*failed")
 def test_a_record_that_a_store_cannot_stand_does_not_hold_up_the_rest():
-    class Picky(OwnStore):
-        batch_size = 2
-
-        def append(self, records):
-            if any(record.step == 2 for record in records):
-                raise ValueError("not that one")
-            super().append(records)
-
     children = [picky := Picky(), cl.CsvLogger()]
     with (
         pytest.warns(match="'own' is incomplete"),

@@ -146,3 +146,20 @@ def test_a_finished_job_of_a_sweep_keeps_its_records_and_can_still_go_further(sa
     support.python(*command, env={"UNTIL": "24"})
     for source in support.STORES:
         assert cl.load_run(run, source).metrics.step.tolist() == [3, 7, 11, 15, 19, 23]
+
+
+@pytest.mark.parametrize("reducer", ["last", "mean"])
+def test_a_finished_job_of_a_sweep_that_now_logs_a_new_scope_doubles_nothing(reducer):
+    body = """
+    with instantiate(cfg.logging) as log:
+        log.restore_data()
+        for step in range(int(os.environ["UNTIL"])):
+            for scope in os.environ["SCOPES"].split():
+                log.log({"x": step}, step, scope=scope)
+    """
+    command = support.hydra_app(body, "seed: 0"), "-m", "seed=1", "logging.resume=true"
+    command += ("logger=[csv]", f"logging.reduce={reducer}")
+    for until, scopes in ((6, "old"), (3, "old new"), (6, "old new"), (8, "old new")):
+        support.python(*command, env={"UNTIL": str(until), "SCOPES": scopes})
+    expected = [(step, step) for step in range(8)]
+    assert support.points(support.only_run()) == {"old/x": expected, "new/x": expected}

@@ -153,6 +153,24 @@ def test_a_kill_between_two_childrens_marks(policy, kept):
     assert points(run, "csv") == points(run, "jsonl") == {"train/r": curve(kept)}
 
 
+def test_a_damaged_list_of_marks_holds_no_checkpoint_back():
+    run = killed("csv", "jsonl", at=17)
+    marks = run / "jsonl/.jsonl-marks"
+    first, _, third = marks.read_bytes().splitlines(keepends=True)
+    marks.write_bytes(first + b"\0\0\n" + third)
+    finish("csv", "jsonl")
+    assert points(run, "csv") == points(run, "jsonl") == {"train/r": curve(15)}
+
+
+def test_a_child_that_takes_the_run_back_by_several_checkpoints_is_named():
+    run = killed("csv", "jsonl", at=17)
+    marks = run / "jsonl/.jsonl-marks"
+    marks.write_bytes(marks.read_bytes().splitlines(keepends=True)[0])
+    with pytest.warns(cl.LoggingWarning, match="epoch 1.*'jsonl'.*epoch 3.*restore_from=latest"):
+        finish("csv", "jsonl")
+    assert points(run, "csv") == points(run, "jsonl") == {"train/r": curve(5)}
+
+
 @pytest.mark.parametrize("source", STORES)
 def test_an_added_backend_is_filled_at_its_own_interval(source):
     first = "csv" if source == "jsonl" else "jsonl"
