@@ -111,3 +111,8 @@ def snapshot(directory):
     """The bytes of every file in a run but `run.json`."""
     files = (p for p in Path(directory).rglob("*") if p.is_file() and p.name != "run.json")
     return {str(path.relative_to(directory)): path.read_bytes() for path in files}
+
+
+def segments(run_dir):
+    """Rank 0's segment files, in the order written."""
+    return sorted((run_dir / "journal").glob("rank0-*.segment"))

@@ -17,11 +17,11 @@ from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.record import Record
 from composable_logs.host.forks import Inbox
 from composable_logs.journal.entries import Kind
-from composable_logs.journal.history import DIR_NAME, History, report
+from composable_logs.journal.history import report
 from composable_logs.journal.rows import ANYONE, Note, note_row
 from composable_logs.journal.writer import JournalWriter
 from composable_logs.pipeline.taker import Taker
-from composable_logs.readers.stored import JOURNAL, StoredRun
+from composable_logs.readers.stored import JOURNAL, StoredRun, journal_of
 from composable_logs.restore.filling import Filled, Filler
 from composable_logs.restore.mending import import_if_needed
 from composable_logs.restore.sources import Source, stored_sources
@@ -112,8 +112,7 @@ class _Copy:
 
     def carry_out(self, source: str, is_stale: bool, watch: Watch, result: Replayed) -> None:
         run, recorder, name = self._run, self._recorder, self._child.name
-        reached = 0 if self._rank else run.journal_end
-        history = History.read(self._directory / DIR_NAME, self._rank, reached)
+        history = journal_of(self._directory, run, self._rank)
         journal = recorder.open_journal(history, self._rank, len(run.attempts))
         try:
             import_if_needed(journal, history, self._sources, is_stale=is_stale)
@@ -129,7 +128,8 @@ class _Copy:
             if source != name:
                 self._offer(journal, recorder.pipeline.streams.takers[0], source, watch)
             run.children[name], run.format_version = self._place, FORMAT_VERSION
-            run.journal_end = run.journal_end if self._rank else journal.synced or run.journal_end
+            if not self._rank:
+                run.note_journal(*journal.on_disk)
             run.write(self._directory)
             disk.make_dir(store.backend.log_dir)
             recorder.fanout.start(store, self._info())

@@ -22,6 +22,7 @@ from composable_logs.host.forks import Inbox
 from composable_logs.host.sigterm import CLOSER_THREAD
 from composable_logs.host.status import raised_by_a_handler
 from composable_logs.pipeline.unwritten import warn_of_the_unwritten
+from composable_logs.readers.kinds import READERS
 from composable_logs.restore.finished_job import FinishedJob, ends_of
 from composable_logs.run.ranks import child_dir, rank_dir
 from composable_logs.run.run import Run
@@ -119,6 +120,7 @@ class Attempt:
 
     def save(self, counters: Counters, step: int | None, function: CheckpointFn | None) -> None:
         self.checkpoints.save(counters, step, function)
+        self._warn_of_a_harmed_journal()
         if self.run is not None:
             self._run_json.write()
 
@@ -199,19 +201,33 @@ class Attempt:
             warn_of_the_unwritten(recorder.pipeline.streams)
         self._warn_of_what_is_missing()
 
+    def _warn_of_a_harmed_journal(self) -> None:
+        if (journal := self.recorder.fanout.journal) and journal.harmed_segment:
+            self.recorder.health.warn(
+                f"{journal.harmed_segment} was deleted or changed while the run was writing it. "
+                "The next resume or replay mends the journal from the backends' files",
+                "harmed journal",
+            )
+
     def _warn_of_what_is_missing(self) -> None:
+        self._warn_of_a_harmed_journal()
         for store in self.recorder.fanout.stores:
-            if (
-                self.run is not None
-                and store.has_begun
-                and (store.has_holes or not store.has_caught_up)
-            ):
+            if store.has_begun and (store.has_holes or not store.has_caught_up):
                 self.recorder.health.warn(
                     f"{store.name!r} is incomplete ({store.health.reason}). The journal has every "
                     "record: to write the rest, run the job again with logging.resume, or run: "
-                    f"composable-logs replay {shlex.quote(str(self.run.dir))} --to "
-                    f"{store.backend.kind or store.name} --source {store.name}"
+                    f"{self._replay_command(store.name)} --source {shlex.quote(store.name)}"
                 )
+        for name in self.checkpoints.left_unfilled:
+            self.recorder.health.warn(
+                f"the run had finished and this attempt logged nothing, so {name!r} was not "
+                f"filled. To fill it, run: {self._replay_command(name)}"
+            )
+
+    def _replay_command(self, child: str) -> str:
+        assert self.run is not None
+        config = [] if child in READERS else ["-cd", "ITS_CONFIG_DIR"]
+        return shlex.join(["composable-logs", "replay", str(self.run.dir), *config, "--to", child])
 
     def abandon(self) -> None:
         """Let go of the run and the process, and write nothing more."""

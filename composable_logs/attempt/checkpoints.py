@@ -41,6 +41,8 @@ class Checkpoints:
         self.consulted = False
         #: The entry that "from zero" goes back to: what a new run found in its children stays.
         self.beginning = 0
+        #: The stores that were added to a finished run, and could not be filled at close.
+        self.left_unfilled: list[str] = []
         recorder.before_rewind = self._warn_of_surprises
 
     # Restoring
@@ -179,7 +181,7 @@ class Checkpoints:
             return status
         before: Status | None = self._previous.get("status")
         if before == "finished":
-            self._let_stores_catch_up()
+            self._complete_stores(recorder.rewind)
             return status
         if recorder.rewind.loses_records():
             return before or status
@@ -187,12 +189,23 @@ class Checkpoints:
         recorder.begin_writing()
         return status
 
-    def _let_stores_catch_up(self) -> None:
-        """Those of a finished run that were behind at its end, or have lost files since."""
-        complete = self.complete_children()
-        for store in self._recorder.fanout.stores:
-            if store.name in complete:
-                store.realign_soon()
+    def _complete_stores(self, rewind: Rewind) -> None:
+        """Those of a finished run that are new, were behind at its end, or have lost files since.
+
+        A new one is filled by a rewind, and so only if that takes nothing from the others.
+        """
+        assert self._run is not None
+        stores = {store.name: store for store in self._recorder.fanout.stores}
+        current = {name: c for name, c in self._run.manifest.children.items() if c["current"]}
+        new = [name for name in stores if name not in current]
+        dropped = [name for name, c in current.items() if c.get("store") and name not in stores]
+        if new and rewind.mark and not dropped and not rewind.loses_records():
+            self.consulted = True
+            self._recorder.begin_writing()
+            return
+        self.left_unfilled = new
+        for name in self.complete_children() & stores.keys():
+            stores[name].realign_soon()
 
     def complete_children(self) -> set[str]:
         """Those for which the journal has everything up to the end of the last attempt."""

@@ -2,7 +2,7 @@
 
 from composable_logs.attempt.recorder import Recorder
 from composable_logs.core import disk
-from composable_logs.journal.history import DIR_NAME, History
+from composable_logs.readers.stored import journal_of
 from composable_logs.restore.mending import import_if_needed
 from composable_logs.restore.sources import Source, source_of, stored_sources
 from composable_logs.run.manifest import FORMAT_VERSION
@@ -10,8 +10,7 @@ from composable_logs.run.run import Run
 
 
 def open_journal(run: Run, recorder: Recorder) -> None:
-    reached = 0 if run.rank else run.manifest.journal_end
-    history = History.read(run.dir / DIR_NAME, run.rank, reached)
+    history = journal_of(run.dir, run.manifest, run.rank)
     recorder.open_journal(history, run.rank, len(run.manifest.attempts))
 
 
@@ -38,14 +37,16 @@ def prepare_journal(run: Run, recorder: Recorder) -> int:
         }
         return [*found, *stored_sources(others, run.dir, run.rank)]
 
-    # A directory that was named outright may since have been written by another run.
-    asked = [s for s in stores if known.get(s.name, {}).get("current") and not s.child.fixed_dir]
-    held = [fanout.ask(s, lambda s=s: s.cursor_file().read().marks()[-1:]) for s in asked]  # type: ignore[misc]
+    # A directory outside the run may since have been written by another run, or another copy.
+    inside = (s for s in stores if not s.child.fixed_dir and not s.child.root)
+    asked = [s for s in inside if known.get(s.name, {}).get("current")]
+    held = [fanout.ask(s, lambda s=s: s.cursor_file().read().marks()) or [] for s in asked]  # type: ignore[misc]
+    is_back = any(store.name in history.unread for store in stores)
     is_stale = run.manifest.format_version < FORMAT_VERSION or run.previous is None
-    if stores or run.previous:
-        last_marks = [mark for marks in held for mark in marks or ()]
-        if import_if_needed(journal, history, sources, last_marks=last_marks, is_stale=is_stale):
-            history = recorder.history()
+    if (stores or run.previous) and import_if_needed(
+        journal, history, sources, held_marks=held, is_stale=is_stale, store_is_back=is_back
+    ):
+        history = recorder.history()
     run.manifest.format_version = FORMAT_VERSION
     recorder.continue_journal(history)
     return 0 if run.previous or history.marks else history.end

@@ -83,8 +83,8 @@ class RunJson:
     def _update(self) -> str:
         """Returns what tells one state of the file from another."""
         run, recorder = self._run.manifest, self._recorder
-        if (journal := recorder.fanout.journal) and journal.synced:
-            run.journal_end = journal.synced
+        if journal := recorder.fanout.journal:
+            run.note_journal(*journal.on_disk)
         if recorder.rewind is None:  # the attempt has taken over from the one before it
             logged = (stream for stream in recorder.pipeline.streams if stream.last is not None)
             by_top = sorted(logged, key=lambda stream: (stream.top, stream.key))
@@ -93,10 +93,11 @@ class RunJson:
             children = [member.child for member in recorder.fanout.members]
             listed = {name: {**child, "current": False} for name, child in run.children.items()}
             for child in children:
-                flags = {"current": True, "thinned": _is_thinned(child, children)}
+                was_thinned = listed.get(child.name, {}).get("thinned", False)
+                flags = {"current": True, "thinned": was_thinned or _is_thinned(child, children)}
                 listed[child.name] = self.places[child.name] | flags
             run.children, self._run.attempt["children"] = listed, [c.name for c in children]
-        return repr((run.progress, run.journal_end, self._run.attempt))
+        return repr((run.progress, run.journal_end, run.journal_segments, self._run.attempt))
 
 
 def _is_thinned(child: Child, children: Sequence[Child]) -> bool:

@@ -41,6 +41,8 @@ def find_start(
     numbers = [history.number_of(cursor.mark, cursor.entry) for cursor in cursors]
     is_held = list(held(cursors, holds or {}))
     first, live = history.start_of(child), {entry.number for entry in history.entries}
+    # At a mark that an import made without this store, the journal lacks what the store holds.
+    live -= {history.mark_numbers[mark.id] for mark in history.marks if child not in mark.stores}
     start, position, skipped = Start(after=first), Position(), Position()
     for cursor, number, has_it in zip(cursors, numbers, is_held, strict=True):
         position.update(cursor.moved)

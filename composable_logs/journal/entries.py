@@ -1,8 +1,6 @@
 """The entries of a segment file: how one is framed, and finding the whole ones."""
 
-import re
 import struct
-import uuid
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
@@ -18,7 +16,6 @@ _HEAD = struct.Struct("<4sBIQQQIIQI")
 _CHECK = struct.Struct("<I")
 HEAD_SIZE = _HEAD.size + _CHECK.size
 _SEARCH_BYTES = 1 << 20
-_NAME = re.compile(r"rank(\d+)-(\d{6,})-([0-9a-f]{8})\.segment")
 
 
 class Damage(LoggingError):
@@ -110,21 +107,8 @@ def missing(number: int, path: Path, offset: int) -> Entry:
     return Entry(Head(Kind.MISSING, 0, number, 0, 0, 0, 0, 0, 0), path, offset)
 
 
-def segments(directory: Path, rank: int) -> list[Path]:
-    """A rank's segment files, in the order written."""
-    found = ((_NAME.fullmatch(path.name), path) for path in directory.glob("*.segment"))
-    numbered = sorted((int(m[2]), path) for m, path in found if m and int(m[1]) == rank)
-    return [path for _, path in numbered]
-
-
-def new_segment(directory: Path, rank: int) -> Path:
-    """A name that sorts last, and that no other writer picks."""
-    last = max((int(path.name.split("-")[1]) for path in segments(directory, rank)), default=0)
-    return directory / f"rank{rank}-{last + 1:06}-{uuid.uuid4().hex[:8]}.segment"
-
-
 def token_of(segment: Path) -> str:
-    """The random part of a segment's name."""
+    """The random last part of a segment's name."""
     return segment.name[-16:-8]
 
 

@@ -14,10 +14,12 @@ from composable_logs.core.mark import GateState, Mark, apply_changes
 from composable_logs.core.record import Record
 from composable_logs.journal import blocks, entries
 from composable_logs.journal.blocks import OnDamage
+from composable_logs.journal.chain import Known, chain_in
 from composable_logs.journal.entries import BLOCKS, Damage, Entry, Kind
 from composable_logs.journal.rows import Shape
 
 DIR_NAME = "journal"
+NOTHING_KNOWN = Known()
 _number = attrgetter("number")
 
 
@@ -32,19 +34,36 @@ def report(damage: Damage) -> None:
 class Scanner:
     """Finds a rank's entries in the order written, and later those that have been added."""
 
-    def __init__(self, directory: Path, rank: int) -> None:
-        self._directory, self._rank = directory, rank
+    def __init__(self, directory: Path, rank: int, known: Known = NOTHING_KNOWN) -> None:
+        self._directory, self._rank, self._known = directory, rank, known
         self._offsets: dict[Path, int] = {}
         self._number = 0
+        #: The segments that are of another run, or of another copy of this one.
+        self.strays: list[Path] = []
+
+    @property
+    def tokens(self) -> list[str]:
+        """Of the journal's segments so far, also those that are gone."""
+        return list(dict.fromkeys([*self._known.tokens, *map(entries.token_of, self._offsets)]))
 
     def new_entries(self) -> list[Entry]:
-        found = []
-        paths = entries.segments(self._directory, self._rank)
+        found: list[Entry] = []
+        paths, self.strays = chain_in(self._directory, self._rank, self._known.tokens)
         current = next(reversed(self._offsets), None)
         for path in paths[paths.index(current) if current in paths else 0 :]:
-            for entry in entries.scan(path, self._offsets.setdefault(path, 0)):
-                self._offsets[path] = entry.end
-                if entry.number > self._number:  # a write that failed is made again
+            new = entries.scan(path, offset := self._offsets.get(path, 0))
+            # A segment begins inside the one before it if a write failed and was made again, or
+            # if it was written in a copy that had been taken while the run went on.
+            if new and not offset:
+                first = new[0].number
+                if first <= self._known.end and entries.token_of(path) not in self._known.tokens:
+                    self.strays += paths[paths.index(path) :]
+                    break
+                while found and found[-1].number >= first:
+                    self._number = found.pop().number - 1
+            self._offsets[path] = new[-1].end if new else offset
+            for entry in new:
+                if entry.number > self._number:
                     self._number = entry.number
                     found.append(entry)
         return found
@@ -58,6 +77,9 @@ class History:
         self.dir = directory
         #: Every entry, the abandoned ones too.
         self.written = written
+        #: Set by `read`, as the `Scanner` has them.
+        self.tokens: list[str] = []
+        self.strays: list[Path] = []
         self.entries: list[Entry] = []
         #: The number of the last entry; and of the latest rewind, with the last entry that it kept.
         self.end = self.rewind = self.kept = 0
@@ -71,8 +93,11 @@ class History:
             self.end = at_least
 
     @classmethod
-    def read(cls, directory: Path, rank: int = 0, at_least: int = 0) -> "History":
-        return cls(directory, Scanner(directory, rank).new_entries(), at_least)
+    def read(cls, directory: Path, rank: int = 0, known: Known = NOTHING_KNOWN) -> "History":
+        scanner = Scanner(directory, rank, known)
+        history = cls(directory, scanner.new_entries(), known.end)
+        history.tokens, history.strays = scanner.tokens, scanner.strays
+        return history
 
     def until(self, number: int) -> "History":
         """The journal as it stood when an entry had just been written."""
@@ -166,6 +191,12 @@ class History:
             for name in meta.get("incomplete", ())
             if self.start_of(name) < entry.number
         }
+
+    @cached_property
+    def unread(self) -> set[str]:
+        """The users' own stores that the last import could not read, as they were not selected."""
+        imports = [meta for _, meta in _notes(self.written, Kind.IMPORT)]
+        return set(imports[-1].get("unread", ()) if imports else ())
 
     def records(self, taker: str, on_damage: OnDamage, after: int = 0) -> Iterator[Record]:
         """What a child took, in order."""

@@ -14,6 +14,7 @@ from google_crc32c import value as crc32c
 
 from composable_logs.core import disk
 from composable_logs.journal import blocks, entries, images
+from composable_logs.journal.chain import new_segment
 from composable_logs.journal.entries import Entry, Head, Kind
 from composable_logs.journal.history import History
 from composable_logs.journal.rows import Note, Row, note_row
@@ -72,6 +73,9 @@ class Segments:
         self._rank, self._attempt = rank, attempt
         #: The number of the last entry that was written, and of the last that is surely on disk.
         self.end, self.synced = history.end, 0
+        #: The tokens of the journal's segments; and one that was deleted or changed while in use.
+        self.tokens = tuple(history.tokens)
+        self.harmed: Path | None = None
         self._rewind = history.rewind, history.kept
         self._path: Path | None = None
         self._size = 0
@@ -83,7 +87,9 @@ class Segments:
         self._store_pictures(draft)
         head = self._head(draft, self.end + 1, self._rewind)
         path, offset, self._path = self._path, self._size, None
-        if path is None or offset > _SEGMENT_BYTES or not _has_size(path, offset):
+        if path is not None and not _has_size(path, offset):
+            path, self.harmed = None, path
+        if path is None or offset > _SEGMENT_BYTES:
             path, offset = self._new_path(), 0
         try:
             with path.open("ab") as file:
@@ -93,6 +99,8 @@ class Segments:
                 with suppress(OSError):
                     path.unlink()
             raise
+        if not offset:
+            self.tokens += (entries.token_of(path),)
         entry = Entry(head, path, offset, draft.payload)
         self._path, self._size, self.end = path, entry.end, head.number
         self._unsynced.add(path)
@@ -116,6 +124,7 @@ class Segments:
                 progress()
             self.sync()
             size = file.tell()
+        self.tokens += (entries.token_of(path),)
         self._path, self._size, self._rewind = path, size, rewind
         self.end = self.synced = number
 
@@ -133,7 +142,7 @@ class Segments:
     def _new_path(self) -> Path:
         self._make_dir()
         self._unsynced.add(self.dir)
-        return entries.new_segment(self.dir, self._rank)
+        return new_segment(self.dir, self._rank, self.tokens)
 
     def _store_pictures(self, draft: Draft) -> None:
         for digest, png in draft.pictures.items():

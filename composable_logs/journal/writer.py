@@ -4,9 +4,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.worker import Job, Worker
+from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Entry, Kind
 from composable_logs.journal.history import History
 from composable_logs.journal.rows import Row
@@ -47,9 +49,14 @@ class JournalWriter:
         self.end = history.end
 
     @property
-    def synced(self) -> int:
-        """The last entry that is surely on disk."""
-        return self._segments.synced
+    def on_disk(self) -> Known:
+        """The last entry that this writer has synced, or 0, and the segments."""
+        return Known(self._segments.synced, self._segments.tokens)
+
+    @property
+    def harmed_segment(self) -> Path | None:
+        """One that something else has deleted or changed while it was being written."""
+        return self._segments.harmed
 
     @property
     def is_full(self) -> bool:
@@ -58,8 +65,9 @@ class JournalWriter:
 
     def history(self) -> History:
         """Read from disk, as far as the listeners have heard."""
-        end = self.end
-        return History(self.dir, History.read(self.dir, self.rank).until(end).written, end)
+        known = Known(self.end, self._segments.tokens)
+        written = History.read(self.dir, self.rank, known).until(known.end).written
+        return History(self.dir, written, known.end)
 
     def flush(self, *, sync: bool = False) -> None:
         """Wait until every row so far is written."""

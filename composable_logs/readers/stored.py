@@ -11,8 +11,9 @@ from composable_logs.core.mark import Mark
 from composable_logs.core.media import Image
 from composable_logs.core.record import Record
 from composable_logs.core.series import Series
-from composable_logs.formats.cursors import CursorFile
+from composable_logs.formats.cursors import CursorFile, held
 from composable_logs.journal import history as journals
+from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Damage, Kind
 from composable_logs.journal.history import History, refuse, report
 from composable_logs.journal.rows import ANYONE
@@ -25,6 +26,18 @@ from composable_logs.run.manifest import FILE_NAME, Manifest
 #: The source that is every record which some child took unreduced.
 JOURNAL = "journal"
 Wanted = Callable[[str], bool] | None
+
+
+def journal_of(directory: Path, run: Manifest, rank: int) -> History:
+    """A rank's journal. That of rank 0 is checked against what `run.json` knows of it."""
+    known = Known() if rank else Known(run.journal_end, run.journal_segments)
+    history = History.read(directory / journals.DIR_NAME, rank, known)
+    if history.strays:
+        warn(
+            f"{history.dir} also has segments of another run, or of another copy of this one. "
+            f"They are left out, and can be moved away: {', '.join(p.name for p in history.strays)}"
+        )
+    return history
 
 
 class StoredRun:
@@ -56,8 +69,7 @@ class StoredRun:
         run = self._run
         if run is None or run.format_version < 2:
             return None
-        reached = 0 if self._rank else run.journal_end
-        history = History.read(self.dir / journals.DIR_NAME, self._rank, reached)
+        history = journal_of(self.dir, run, self._rank)
         if not history.written:
             return None
         if self._attempt is None or self._attempt == len(run.attempts):
@@ -91,8 +103,16 @@ class StoredRun:
             began = [a["children"] for a in self._run.attempts[: self._attempt] if "children" in a]
             current = name in began[-1] if began else current
         current = current and not (self.history and name in self.history.incomplete)
+        current = current and name not in self._cut
         exact, full = exactness >= EXACT, not child.get("thinned", False)
         return is_there or bool(self.history), current, exact, exact and full, is_there, exactness
+
+    @cached_property
+    def _cut(self) -> set[str]:
+        """If the journal is lost: the children whose files have less than at their last cursor."""
+        if self._run is None or not self._run.journal_end or self.history:
+            return set()
+        return {name for name, reader in self.readers.items() if _is_cut(reader)}
 
     def default_source(self, *, with_images: bool = False) -> str | None:
         names = self.sources or [JOURNAL] * bool(self.history)
@@ -126,6 +146,8 @@ class StoredRun:
                 self._journal()
             if not reader.dir.is_dir() and not self._rank:
                 raise LoggingError(f"{reader.dir}, where {name!r} wrote, is gone")
+            if name in self._cut:
+                warn(f"{reader.dir} has lost some records, and the run's journal is gone too")
             return reader.series(wanted)
         if name in self._journal().incomplete:
             warn(f"some of what {name!r} took was lost with a part of {self._journal().dir}")
@@ -172,9 +194,18 @@ class StoredRun:
         if self.history is None:
             raise LoggingError(
                 f"{self.dir / journals.DIR_NAME} has nothing for this: the run is in format 1, or "
-                "its journal was lost. Read it by a backend's name, with no attempt"
+                "its journal was lost. Read it by a built-in backend's name, with no attempt. A "
+                "resume makes the journal from the backends"
             )
         return self.history
+
+
+def _is_cut(reader: Reader) -> bool:
+    cursors = CursorFile(reader.dir, reader.kind).read().cursors
+    try:
+        return not all([*held(cursors, reader.position())][-1:])
+    except (LoggingError, OSError):
+        return True
 
 
 def _points(found: list[Series]) -> int:

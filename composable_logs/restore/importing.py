@@ -32,6 +32,8 @@ class Import:
             Walk(source, usable_cursors(source, sources, self._marks, old.marks))
             for source in sources
         ]
+        #: The stores that the last import could not read, and this one can.
+        self._back = {s.name for s in sources if s.name in old.unread and s.reader}
         self._shapes = ShapeCache()
         #: The gates at the last mark that was written, and what has changed since.
         self._gates: GateState = {}
@@ -44,7 +46,7 @@ class Import:
         self._sharers: set[Source] = set()
         #: The stores with a hole that their next stop may fill, and with one that stays.
         self._awaited: set[str] = set()
-        self._holed: set[str] = set()
+        self._holed = old.incomplete - self._back
         self._positions: dict[str, Position] = {}
 
     def rows(self) -> Iterator[Row]:
@@ -52,7 +54,8 @@ class Import:
         for number, (start, end) in enumerate(zip(starts, [*self._marks, None], strict=True)):
             is_whole = self._old.is_whole(start, end)
             stopping = [walk for walk in self._walks if walk.stops_at(end)]
-            used = [walk for walk in stopping if not is_whole and self._is_needed(walk, number)]
+            lacking = (walk for walk in stopping if not is_whole or walk.name in self._back)
+            used = [walk for walk in lacking if self._is_needed(walk, number)]
             yield from self._stretch(number, start, end, used, is_whole=is_whole)
             self._note_holes(end, stopping, used, is_whole=is_whole)
             for walk in stopping:
@@ -63,7 +66,8 @@ class Import:
                 walk.marks_passed = number + 1
             if end is not None:
                 yield self._mark(number, end, used)
-        meta = {"positions": self._positions, "incomplete": self.incomplete()}
+        unread = [walk.name for walk in self._walks if walk.source.is_unselected]
+        meta = {"positions": self._positions, "incomplete": self.incomplete(), "unread": unread}
         yield note_row(Note(Kind.IMPORT, meta))
 
     def incomplete(self) -> list[str]:
@@ -92,6 +96,8 @@ class Import:
         self, number: int, start: Mark | None, end: Mark | None, used: list[Walk], *, is_whole: bool
     ) -> Iterator[Row]:
         sharers = [walk.source for walk in used if walk.marks_passed >= self._shared_until]
+        if is_whole and self._had_records(end or start):
+            sharers = []  # a store that is back adds only its own copy
         late = self._stored_late(start, end, is_whole=is_whole) if start else None
         yield from late or ()
         self._replaced.update(walk.name for walk in used)
@@ -102,6 +108,11 @@ class Import:
         yield from self._read(used, sharers, start if late is None else None)
         if sharers or is_whole:
             self._shared_until = number + 1
+
+    def _had_records(self, mark: Mark | None) -> bool:
+        """Whether the old journal has some other store's records at a mark, or with none at all."""
+        others = (w.name for w in self._walks if w.source.points and w.name not in self._back)
+        return any(mark is None or name in self._old.stores_at(mark) for name in others)
 
     def _is_shared(self, record: Record) -> bool:
         keys = (series_key(record, *item) for item in record.items())

@@ -18,6 +18,8 @@ class OldJournal:
     def __init__(self, history: History) -> None:
         self._history = history
         self.marks = {mark.id: mark for mark in history.marks}
+        #: The stores for which it has a hole, and those that it was made without.
+        self.incomplete, self.unread = history.incomplete, history.unread
         self._copied_until = 0
         self._shapes = ShapeCache()
 

@@ -50,6 +50,8 @@ class Source:
     thinned: bool = False
     #: Whether its directory had been deleted.
     is_gone: bool = False
+    #: Whether it is a user's own store that this launch does not have, and so cannot read.
+    is_unselected: bool = False
     #: Set by `survey`: how much it holds, and the number of points in each series.
     position: Position = field(default_factory=dict)
     points: Counter[SeriesKey] = field(default_factory=Counter)
@@ -101,7 +103,7 @@ def stored_sources(children: Mapping[str, Any], run_dir: Path, rank: int) -> Ite
         reader = reader_of(run_dir, place, rank)
         if reader or place.get("store") or cursors.marks():
             flags = place["current"], place.get("thinned", False), not directory.is_dir()
-            yield Source(name, cursors, reader, *flags)
+            yield Source(name, cursors, reader, *flags, is_unselected=reader is None)
 
 
 def survey(sources: Sequence[Source], *, has_journal: bool) -> None:

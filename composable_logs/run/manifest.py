@@ -46,6 +46,7 @@ class Manifest:
     progress: dict[str, int] = field(default_factory=dict)
     attempts: list[dict[str, Any]] = field(default_factory=list)
     journal_end: int = 0
+    journal_segments: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, directory: Path) -> "Manifest":
@@ -68,7 +69,8 @@ class Manifest:
     def _check(self, path: Path) -> None:
         """What the rest of the code takes for granted. It raises what `read` reports."""
         expected = {"name": str, "params": dict, "progress": dict, "journal_end": int}
-        for key, kind in (expected | {"volatile_params": dict, "trainer_params": list}).items():
+        expected |= {"volatile_params": dict, "trainer_params": list, "journal_segments": list}
+        for key, kind in expected.items():
             if not isinstance(getattr(self, key), kind):
                 raise TypeError(f"{key} is no {kind.__name__}")
         for attempt in (*self.attempts, self.attempts[-1]):
@@ -77,6 +79,10 @@ class Manifest:
         for place in map(Path, places):
             if place.is_absolute() or ".." in place.parts:
                 raise OutsidePath(f"{path} names {str(place)!r}, which is outside the run")
+
+    def note_journal(self, synced: int, tokens: Sequence[str]) -> None:
+        """`synced` is the last entry on disk, or 0 if this process has synced none."""
+        self.journal_end, self.journal_segments = synced or self.journal_end, list(tokens)
 
     def write(self, directory: Path) -> None:
         disk.write_json(directory / FILE_NAME, vars(self))

@@ -34,6 +34,11 @@ def journal_feed(directory: Path, rank: int, child: str, until: int | None) -> F
     """What a child took, up to an entry or else as the journal grows. It stops at a new rewind."""
     scanner = Scanner(directory, rank)
     history = History(directory, scanner.new_entries())
+    if scanner.strays:
+        raise LoggingError(
+            f"{directory} has segments of two runs, or of two copies of one. load_run names those "
+            "to move away"
+        )
     trouble = child in history.incomplete and f"{directory} lacks some of its records"
     if until is not None:
         history = History(directory, history.until(until).written, at_least=until)

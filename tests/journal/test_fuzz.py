@@ -123,7 +123,7 @@ def test_a_killed_runs_journal_cut_at_any_byte_gives_its_beginning():
     ],
 )
 def test_nonsense_with_a_good_checksum_is_refused_in_little_memory(run, old, new):
-    segment = entries.segments(run / "journal", 0)[0]
+    segment = support.segments(run)[0]
     first, data = entries.scan(segment)[0], segment.read_bytes()
     meta, body = map(bytes, first.read())
     meta, changed = re.subn(old, new, meta)

@@ -5,11 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import support
+from chaos.own_store import OwnStore
 from restore.test_repair import everything, finished, flip, manager, replay, train
 from support import STORES, crash, points
 
 import composable_logs as cl
-from composable_logs.journal import entries
+from composable_logs.analysis.replay import replay as replay_into
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot hold")
 LACKS = "what 'jsonl' took is neither in the journal nor in its own files"
@@ -20,7 +21,7 @@ def lose_the_journal(run):
 
 
 def damage_the_first_block(run):
-    flip(entries.segments(run / "journal", 0)[0], 100)
+    flip(support.segments(run)[0], 100)
 
 
 def cut_in_half(directory):
@@ -127,3 +128,74 @@ def test_a_child_that_catches_up_is_not_handed_all_images_at_once():
         log.log({"x": 100}, 100)
     assert len(cl.load_run(log.run_dir, "jsonl").media) == 100
     assert 0 < child.most <= 8
+
+
+def count(log, last):
+    with log:
+        for step in range(log.restore_data()[1] + 1, last + 1):
+            log.log({"x": step}, step)
+            log.log({"y": step}, step, scope="other")
+            if step % 4 == 0:
+                log.save_data(step, step, 0)
+    return log.run_dir
+
+
+def counted(last):
+    return {name: [(step, step) for step in range(1, last + 1)] for name in ("x", "other/y")}
+
+
+@pytest.mark.parametrize("beside", [[], [4]], ids=["alone", "with a thinner csv"])
+def test_a_users_store_that_an_import_could_not_read_is_taken_in_when_it_is_back(beside):
+    thin = [cl.CsvLogger(interval=n) for n in beside]
+    lose_the_journal(run := count(cl.LoggerManager([OwnStore(), *thin]), 8))
+    with pytest.warns(match="'own' is not selected"):
+        count(support.manager("csv", resume=True), 12)
+    count(cl.LoggerManager([own := OwnStore(), cl.CsvLogger()], resume=True), 16)
+    steps = [record.step for record in own.read() if record.scope == "other"]
+    assert steps == list(range(1, 17))
+    assert points(run, "own") == counted(16)
+    assert points(run, "journal") == (points(run, "csv") if beside else counted(16))
+
+
+def test_with_no_journal_a_backend_that_has_lost_a_file_yields_to_a_whole_one():
+    lose_the_journal(run := count(support.manager("csv", "tensorboard"), 8))
+    (run / "csv/other.csv").unlink()
+    assert points(run) == counted(8)
+    with pytest.warns(match="csv has lost some records"):
+        assert list(points(run, "csv")) == ["x"]
+
+
+def test_a_child_that_was_thinned_in_an_earlier_attempt_yields_to_a_fuller_one():
+    count(cl.LoggerManager([cl.JsonlLogger(interval=3), cl.CsvLogger()]), 8)
+    assert points(count(support.manager("jsonl", "csv", resume=True), 12)) == counted(12)
+
+
+def test_a_backend_that_is_added_to_a_finished_run_or_comes_back_to_it_is_filled():
+    count(support.manager("csv", "file"), 4)
+    run = count(support.manager("csv", resume=True), 8)
+    before = (run / "csv/metrics.csv").read_bytes()
+    count(support.manager("csv", "file", "jsonl", resume=True), 8)
+    assert points(run, "jsonl") == points(run, "file") == points(run) == counted(8)
+    assert (run / "csv/metrics.csv").read_bytes() == before
+    assert not (run / "csv/rewound").exists()
+
+
+@pytest.mark.parametrize(("last", "kinds"), [(9, ["csv", "jsonl"]), (8, ["jsonl"])])
+def test_if_that_would_change_the_run_a_warning_has_the_command_that_fills_it(last, kinds):
+    run = count(support.manager("csv"), last)
+    with pytest.warns(match="'jsonl' was not filled.* replay .* --to jsonl$"):
+        count(support.manager(*kinds, resume=True), 0)
+    assert (cl.load_run(run).source, points(run)) == ("csv", counted(last))
+    replay(run, "jsonl")
+    assert points(run, "jsonl") == counted(last)
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+def test_a_replay_into_a_users_store_that_the_import_could_not_read_doubles_nothing():
+    lose_the_journal(run := count(cl.LoggerManager([OwnStore(), cl.CsvLogger()]), 8))
+    child = cl.LoggerManager([own := OwnStore()])._children()[0]
+    replay_into(run, lambda: child)
+    assert [record.step for record in own.read() if record.scope == "other"] == [*range(1, 9)]
+    count(cl.LoggerManager([own := OwnStore(), cl.CsvLogger()], resume=True), 12)
+    assert [record.step for record in own.read() if record.scope == "other"] == [*range(1, 13)]
+    assert points(run, "own") == points(run, "journal") == counted(12)

@@ -102,7 +102,7 @@ def test_damage_to_any_entry_of_the_journal_is_mended_from_the_backends(tmp_path
     crash(log := train(manager(root_dir="original"), 18))
     twin = shutil.copytree(log.run_dir, tmp_path / "twin")
     whole, before = everything(finished(resume=twin)), points(log.run_dir)
-    found = [e for path in entries.segments(log.run_dir / "journal", 0) for e in entries.scan(path)]
+    found = [e for path in support.segments(log.run_dir) for e in entries.scan(path)]
     assert len(found) > 15
     for entry in found[:-1]:
         run = Path(shutil.copytree(log.run_dir, tmp_path / f"copy{entry.number}"))
@@ -131,7 +131,7 @@ def test_damage_is_reported_by_a_reader_and_by_a_resume():
 def test_a_deleted_segment_costs_no_checkpoint(lost):
     crash(train(manager(), 8))
     crash(log := train(manager(), 18))
-    entries.segments(log.run_dir / "journal", 0)[lost].unlink()
+    support.segments(log.run_dir)[lost].unlink()
     with manager() as log:
         assert log.restore_data() == (3, 15, 0)
         train(log, 22)
