@@ -31,20 +31,24 @@ def as_text(column: NDArray[Any]) -> list[bytes]:
 
 
 def as_lines(columns: list[NDArray[Any]]) -> bytes | None:
-    """The same for several columns, as rows with commas. None if an integer is too large.
+    """The same for several columns, as rows with commas. None if a number is no case for it.
 
     All are encoded as floats in one call, and the integers then lose their ".0".
     """
     integers = [i for i, column in enumerate(columns) if column.dtype.kind == "i"]
     table = np.stack(columns, axis=1, dtype=np.float64)
-    if np.abs(table[:, integers]).max() >= _LARGE_INTEGER:
+    if not np.isfinite(table).all() or np.abs(table[:, integers]).max() >= _LARGE_INTEGER:
         return None
-    text = np.frombuffer(_dumps(table.ravel()), np.uint8)[1:].copy()
-    text[-1] = ord(",")
+    # Changed in place: each further copy of a block's text would cost fresh pages of memory.
+    lines = bytearray(_dumps(table.ravel()))
+    text = np.frombuffer(lines, np.uint8)
+    text[0], text[-1] = 0, ord(",")
     ends = np.flatnonzero(text == ord(",")).reshape(table.shape)
     text[ends[:, -1]] = ord("\n")
     text[ends[:, integers] - 1] = text[ends[:, integers] - 2] = 0
-    return text.tobytes().replace(b"\0", b"")
+    del text, ends
+    lines = lines.replace(b"\0", b"")
+    return bytes(lines)
 
 
 def _dumps(array: NDArray[Any]) -> bytes:

@@ -90,7 +90,7 @@ class TableWriter:
     def encode_columns(self, columns: NumberColumns, rows: int) -> tuple[bytes, int] | None:
         """The same for finite numbers that fill the first columns, or begin the file; else None."""
         names, count = columns.names, len(columns.steps)
-        if (rows and names != self.names[: len(names)]) or not columns.is_finite():
+        if rows and names != self.names[: len(names)]:
             return None
         index = [np.arange(count) + max(rows - 1, 0)] * self._indexed
         if not (lines := as_lines([*index, columns.steps, columns.wall_times, *columns.values])):
