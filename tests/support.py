@@ -107,6 +107,15 @@ def tensorboard_points(directory):
     }
 
 
+def stock_points(directory):
+    """The same for torch's writer, whose files end in a count. By name, 10 comes before 9."""
+    found = {}
+    for path in sorted(Path(directory).glob("*tfevents*"), key=lambda path: int(path.suffix[1:])):
+        for tag, series in tensorboard_points(path).items():
+            found.setdefault(tag, []).extend(series)
+    return found
+
+
 def snapshot(directory):
     """The bytes of every file in a run but `run.json`."""
     files = (p for p in Path(directory).rglob("*") if p.is_file() and p.name != "run.json")

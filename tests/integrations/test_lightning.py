@@ -95,7 +95,7 @@ def test_fit_and_test_give_the_series_of_lightnings_own_logger():
         made.fit(Model(), batches(6), batches(2))
         made.test(dataloaders=batches(2), ckpt_path="best")
         assert cl.load_run(log.run_dir).status == "running"
-    theirs = support.tensorboard_points(stock.log_dir)
+    theirs = support.stock_points(stock.log_dir)
     assert {"train/loss_step", "val_loss_step", "test/loss", "epoch", "lr-SGD"} < theirs.keys()
     assert support.tensorboard_points(log.run_dir / "tensorboard") == theirs
     assert cl.load_run(log.run_dir).params == {"lr": 0.05}

@@ -70,7 +70,7 @@ def test_training_gives_the_series_of_the_trainers_own_callback():
         made.evaluate(metric_key_prefix="test")
         made.log({"note": "hello"})
         assert cl.load_run(log.run_dir).status == "running"
-    theirs = support.tensorboard_points("stock")
+    theirs = support.stock_points("stock")
     assert {"train/loss", "train/epoch", "eval/loss", "test/loss"} < theirs.keys()
     assert support.tensorboard_points(log.run_dir / "tensorboard") == theirs
     texts = support.accumulator(log.run_dir / "tensorboard").Tags()["tensors"]
