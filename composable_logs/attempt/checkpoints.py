@@ -194,9 +194,8 @@ class Checkpoints:
 
         A new one is filled by a rewind, and so only if that takes nothing from the others.
         """
-        assert self._run is not None
         stores = {store.name: store for store in self._recorder.fanout.stores}
-        current = {name: c for name, c in self._run.manifest.children.items() if c["current"]}
+        current = self._current_children()
         new = [name for name in stores if name not in current]
         dropped = [name for name, c in current.items() if c.get("store") and name not in stores]
         if new and rewind.mark and not dropped and not rewind.loses_records():
@@ -209,10 +208,12 @@ class Checkpoints:
 
     def complete_children(self) -> set[str]:
         """Those for which the journal has everything up to the end of the last attempt."""
+        return self._current_children().keys() - self._recorder.history().incomplete
+
+    def _current_children(self) -> dict[str, Any]:
+        """What `run.json` says of the children of the last attempt that wrote."""
         assert self._run is not None
-        children = self._run.manifest.children
-        current = {name for name, child in children.items() if child["current"]}
-        return current - self._recorder.history().incomplete
+        return {name: c for name, c in self._run.manifest.children.items() if c["current"]}
 
     @property
     def _previous(self) -> dict[str, Any]:

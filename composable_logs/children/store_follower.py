@@ -55,6 +55,10 @@ class StoreFollower(Follower):
         return self._realignments_asked > 0
 
     @property
+    def _must_realign(self) -> bool:
+        return self._realignments_asked != self._realignments_done
+
+    @property
     def can_hold_marks(self) -> bool:
         return super().can_hold_marks and not self.has_holes
 
@@ -68,7 +72,7 @@ class StoreFollower(Follower):
             self.worker.wake()
 
     def missing(self) -> Iterator[Record]:
-        if self._realignments_asked == self._realignments_done:
+        if not self._must_realign:
             return super().missing()
         return self._history().records(self.name, self._report, self._noted_number())
 
@@ -91,7 +95,7 @@ class StoreFollower(Follower):
         except FilesChanged:
             self._realignments_asked += 1
         super().end()
-        if self.has_holes or self._realignments_asked != self._realignments_done:
+        if self.has_holes or self._must_realign:
             self._realignments_asked += 1
             super().end()
         if self.health.working:
@@ -122,7 +126,7 @@ class StoreFollower(Follower):
 
     def _before_entry(self) -> None:
         super()._before_entry()
-        if self._realignments_asked != self._realignments_done:
+        if self._must_realign:
             raise _Rewound
 
     def _realign(self) -> None:

@@ -107,6 +107,12 @@ def held(cursors: Iterable[Cursor], position: Mapping[str, int]) -> Iterator[boo
         yield not short
 
 
+def falls_short(cursors: Iterable[Cursor], position: Mapping[str, int]) -> bool:
+    """Whether a store at `position` has less than it had at its last cursor."""
+    is_held = list(held(cursors, position))
+    return bool(is_held) and not is_held[-1]
+
+
 def _line(cursor: Cursor) -> dict[str, Any]:
     place = {"at": cursor.mark.facts()} if cursor.mark else {"entry": cursor.entry}
     return {**place, "moved": cursor.moved} | ({"gates": cursor.gates} if cursor.gates else {})

@@ -99,9 +99,10 @@ class History:
         history.tokens, history.strays = scanner.tokens, scanner.strays
         return history
 
-    def until(self, number: int) -> "History":
+    def until(self, number: int, at_least: int = 0) -> "History":
         """The journal as it stood when an entry had just been written."""
-        return History(self.dir, self.written[: bisect_right(self.written, number, key=_number)])
+        written = self.written[: bisect_right(self.written, number, key=_number)]
+        return History(self.dir, written, at_least)
 
     def _add(self, entry: Entry, before: Entry | None) -> None:
         head = entry.head

@@ -66,8 +66,7 @@ class JournalWriter:
     def history(self) -> History:
         """Read from disk, as far as the listeners have heard."""
         known = Known(self.end, self._segments.tokens)
-        written = History.read(self.dir, self.rank, known).until(known.end).written
-        return History(self.dir, written, known.end)
+        return History.read(self.dir, self.rank, known).until(known.end, at_least=known.end)
 
     def flush(self, *, sync: bool = False) -> None:
         """Wait until every row so far is written."""

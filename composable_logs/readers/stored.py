@@ -11,7 +11,7 @@ from composable_logs.core.mark import Mark
 from composable_logs.core.media import Image
 from composable_logs.core.record import Record
 from composable_logs.core.series import Series
-from composable_logs.formats.cursors import CursorFile, held
+from composable_logs.formats.cursors import CursorFile, falls_short
 from composable_logs.journal import history as journals
 from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Damage, Kind
@@ -203,7 +203,7 @@ class StoredRun:
 def _is_cut(reader: Reader) -> bool:
     cursors = CursorFile(reader.dir, reader.kind).read().cursors
     try:
-        return not all([*held(cursors, reader.position())][-1:])
+        return falls_short(cursors, reader.position())
     except (LoggingError, OSError):
         return True
 

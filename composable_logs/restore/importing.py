@@ -32,6 +32,8 @@ class Import:
             Walk(source, usable_cursors(source, sources, self._marks, old.marks))
             for source in sources
         ]
+        #: The stores that this import cannot read, as they are not selected.
+        self.unread = [source.name for source in sources if source.is_unselected]
         #: The stores that the last import could not read, and this one can.
         self._back = {s.name for s in sources if s.name in old.unread and s.reader}
         self._shapes = ShapeCache()
@@ -66,9 +68,8 @@ class Import:
                 walk.marks_passed = number + 1
             if end is not None:
                 yield self._mark(number, end, used)
-        unread = [walk.name for walk in self._walks if walk.source.is_unselected]
-        meta = {"positions": self._positions, "incomplete": self.incomplete(), "unread": unread}
-        yield note_row(Note(Kind.IMPORT, meta))
+        meta = {"positions": self._positions, "incomplete": self.incomplete()}
+        yield note_row(Note(Kind.IMPORT, meta | {"unread": self.unread}))
 
     def incomplete(self) -> list[str]:
         """Once `rows` has been read: the current stores for which they lack records."""

@@ -37,12 +37,11 @@ def import_if_needed(
         warn(f"{trouble}. The journal is mended from the backends' files, as far as they have it")
     work = Import(found, OldJournal(history if has_journal else History(history.dir, [])))
     journal.add_unannounced(work.rows(), kept=0)
-    unread = {source.name for source in found if source.is_unselected}
     for name in work.incomplete():
         warn(
             f"{name!r} is not selected, so its records cannot be read into the journal. They are "
             "taken in when the run is next resumed with it"
-            if name in unread
+            if name in work.unread
             else f"some of what {name!r} took is neither in the journal nor in its own files. It "
             "is filled from what the other children took when the run next logs to it, or by replay"
         )

@@ -10,7 +10,7 @@ from composable_logs.core.backend import StoreHooks
 from composable_logs.core.errors import LoggingError, OutsidePath, warn
 from composable_logs.core.mark import Mark, Position
 from composable_logs.core.record import NUMBERS, Record, Value
-from composable_logs.formats.cursors import CursorFile, Cursors, held
+from composable_logs.formats.cursors import CursorFile, Cursors, falls_short
 from composable_logs.readers.base import Reader
 from composable_logs.readers.jsonl import SpoolReader
 from composable_logs.readers.kinds import reader_of
@@ -67,7 +67,7 @@ class Source:
     @property
     def is_cut(self) -> bool:
         """Whether its files end before its last cursor."""
-        return not all([*held(self.cursors.cursors, self.position)][-1:])
+        return falls_short(self.cursors.cursors, self.position)
 
     @property
     def took_nothing(self) -> bool:

@@ -41,7 +41,7 @@ def journal_feed(directory: Path, rank: int, child: str, until: int | None) -> F
         )
     trouble = child in history.incomplete and f"{directory} lacks some of its records"
     if until is not None:
-        history = History(directory, history.until(until).written, at_least=until)
+        history = history.until(until, at_least=until)
     # With fewer records than were sent, a whole remote run would be superseded.
     if cause := trouble or history.first_damage():
         raise LoggingError(

@@ -118,7 +118,7 @@ def test_damage_to_any_entry_of_the_journal_is_mended_from_the_backends(tmp_path
 
 def test_damage_is_reported_by_a_reader_and_by_a_resume():
     crash(log := train(manager(), 18))
-    flip(segment := next((log.run_dir / "journal").glob("*.segment")), 100)
+    flip(segment := support.segments(log.run_dir)[0], 100)
     with pytest.warns(match=f"{segment.name}.*read from the files of 'jsonl'"):
         cl.load_run(log.run_dir)
     with pytest.warns(match=f"{segment.name}.*mended"):

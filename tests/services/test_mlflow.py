@@ -280,7 +280,7 @@ def test_a_damaged_or_imported_journal_does_not_supersede_a_whole_remote_run(ser
     with manager(server.uri, "damaged") as log:
         train(log, range(5))
         train(log, range(5, 10))
-    (segment,) = (log.run_dir / "journal").glob("*.segment")
+    (segment,) = support.segments(log.run_dir)
     segment.write_bytes(segment.read_bytes().replace(b"reward", b"Reward", 1))
     replay = "-m", "composable_logs.cli", "replay", log.run_dir, "--to"
     for cause in (segment.name, "lacks some of its records"):
