@@ -1,6 +1,7 @@
 """Children that hang, lag or fail for a while, each behind a writer of its own."""
 
 import errno
+import gc
 import json
 import shutil
 import threading
@@ -16,6 +17,14 @@ from support import points
 import composable_logs as cl
 from composable_logs.core import disk
 from composable_logs.testing import MemoryLogger
+
+
+@pytest.fixture(autouse=True)
+def _short_collections():
+    """A full collection of the trainers' objects stops all threads long enough to seem a hang."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 class Stuck(cl.JsonlLogger):

@@ -13,6 +13,7 @@ import support
 from google_crc32c import value as crc32c
 
 import composable_logs as cl
+from composable_logs.core.worker import Worker
 from composable_logs.journal import entries
 
 
@@ -139,8 +140,10 @@ def test_nonsense_with_a_good_checksum_is_refused_in_little_memory(run, old, new
         tracemalloc.stop()
 
 
-def test_the_manuals_layout_is_enough_to_read_a_block():
-    with support.manager("csv") as log:
+def test_the_manuals_layout_is_enough_to_read_a_block(monkeypatch):
+    # The first record wakes the journal's thread, which may write it as a block of its own.
+    monkeypatch.setattr(Worker, "wake", lambda self: None)
+    with support.manager("csv", flush_secs=600) as log:
         for step in range(3):
             log.log({"a": step / 2, "b": 2**60 + step}, step)
     (segment,) = (log.run_dir / "journal").iterdir()
