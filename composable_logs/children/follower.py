@@ -87,15 +87,20 @@ class Follower:
 
     def wait(self, job: Job, patience: float) -> bool:
         """Whether the job was done, before the child had got nowhere for `patience` seconds."""
-        began = time.monotonic()
+        progress_at = self.worker.progress_at
+        # Time for which the whole process stood still is not the child's. So it always gets a
+        # moment, and no one look at the job counts for much, however long it took.
+        left = max(patience - (time.monotonic() - progress_at), min(patience, 1.0))
         while not job.done and not self.still_hangs():
-            now, progress_at = time.monotonic(), self.worker.progress_at
-            # It always gets a moment: the whole process may have been suspended.
-            if now - progress_at > patience and now - began > min(patience, 1.0):
+            if self.worker.progress_at != progress_at:
+                progress_at, left = self.worker.progress_at, patience
+            if left > 0:
+                began = time.monotonic()
+                job.wait(0.02)
+                left -= min(time.monotonic() - began, 0.1)
+            else:
                 self._given_up_at = progress_at
                 self.health.stall(patience)
-            else:
-                job.wait(0.02)
         self._hangs = not job.done
         return job.done
 

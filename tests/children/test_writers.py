@@ -1,7 +1,6 @@
 """Children that hang, lag or fail for a while, each behind a writer of its own."""
 
 import errno
-import gc
 import json
 import shutil
 import threading
@@ -17,14 +16,6 @@ from support import points
 import composable_logs as cl
 from composable_logs.core import disk
 from composable_logs.testing import MemoryLogger
-
-
-@pytest.fixture(autouse=True)
-def _short_collections():
-    """A full collection of the trainers' objects stops all threads long enough to seem a hang."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 class Stuck(cl.JsonlLogger):
@@ -90,6 +81,26 @@ def test_a_slow_child_is_waited_for_as_long_as_it_gets_somewhere():
     with cl.LoggerManager([slow := Slow()], patience_secs=1.5) as log:
         count(log, range(120))
     assert (slow.points("x"), slow.status) == (every(120)["x"], "finished")
+
+
+def test_a_process_that_is_suspended_while_it_waits_does_not_take_that_for_a_hang():
+    script = """
+import os, subprocess, time
+import composable_logs as cl
+
+class Suspended(cl.JsonlLogger):
+    def append(self, records):
+        time.sleep(0.2)
+        pid = os.getpid()
+        subprocess.run(f"kill -STOP {pid}; sleep 3; kill -CONT {pid}", shell=True, check=True)
+        time.sleep(0.2)
+        super().append(records)
+
+with cl.LoggerManager({"jsonl": Suspended()}, patience_secs=2) as log:
+    log.log({"x": 0}, 0)
+"""
+    assert "hangs" not in support.python("-c", script).stderr
+    assert points(support.only_run(), "jsonl") == every(1)
 
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
