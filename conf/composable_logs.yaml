@@ -31,11 +31,19 @@ logging:
   process_hooks: true
 
   resume: false
+  append_to: null
+  fork_from: null
   resume_epoch: null
   resume_ignore: []
   restore_from: consistent
   ranks: zero
+
+  tags: []
+  note: null
+  record_code: true
+  capture_output: false
   secret_keys: []
+  public_keys: []
 
 hydra:
   callbacks:

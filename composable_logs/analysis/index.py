@@ -11,16 +11,21 @@ from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.params import identity
+from composable_logs.run.tags import Tags
 
 #: Wraps a long loop, as a progress bar does.
 Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
 
 #: Stands among the params, so that two experiments under one root are never averaged.
 EXPERIMENT = "experiment_name"
+#: Likewise for a fork, which is not the experiment that its params alone would be.
+FORK = "forked_at_epoch"
 
 
 @dataclass
 class Entry:
+    """A run in a listing."""
+
     name: str
     path: Path
     manifest: Manifest
@@ -30,17 +35,21 @@ class Entry:
     #: The highest step logged, and its axis.
     last_step: int | None
     axis: str | None
+    tags: list[str]
 
 
 def read_entry(path: Path, name: str) -> Entry:
     run = Manifest.read(path)
     try:
         params = {EXPERIMENT: run.experiment_name, **(run.identity() or identity(run.params, {}))}
+        params |= {FORK: run.parent["epoch"]} if run.parent else {}
         stream = max(run.progress, key=run.progress.__getitem__, default=None)
         last = (int(run.progress[stream]), stream.rpartition("/")[2]) if stream else (None, None)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise LoggingError(f"{path / FILE_NAME} is damaged: {error!r}") from error
-    return Entry(name, path, run, run.true_status(path), params, *last)
+    return Entry(
+        name, path, run, run.true_status(path), params, last[0], last[1], Tags.read(path).tags
+    )
 
 
 def scan(roots: Sequence[PathText], track: Track = iter) -> tuple[list[Entry], dict[str, str]]:

@@ -11,6 +11,7 @@ from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
 from composable_logs.core.series import Series
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.ranks import ranks_in
+from composable_logs.run.tags import IGNORE
 
 
 def read_metric(
@@ -56,6 +57,16 @@ def read_metric(
         raise ConfigError(f"no run has the metric {metric!r}. {hint}")
     if lacking:
         warn(f"{len(lacking)} of the runs have no {metric} and are left out: {few(lacking)}")
+
+
+def not_ignored(entries: Sequence[Entry]) -> list[Entry]:
+    ignored = [entry.name for entry in entries if IGNORE in entry.tags]
+    if len(ignored) == len(entries):
+        raise LoggingError(f"every run is tagged {IGNORE}, so none is left to compare")
+    if ignored:
+        count = f"{len(ignored)} of {len(entries)}"
+        warn(f"{count} runs are tagged {IGNORE} and left out: {few(ignored)}")
+    return [entry for entry in entries if IGNORE not in entry.tags]
 
 
 def few(names: Sequence[str]) -> str:

@@ -12,7 +12,6 @@ from composable_logs.children.child import Child
 from composable_logs.children.realign import shared_beginning
 from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
-from composable_logs.core.backend import RunInfo
 from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.record import Record
 from composable_logs.host.forks import Inbox
@@ -20,6 +19,7 @@ from composable_logs.journal.entries import Kind
 from composable_logs.journal.history import report
 from composable_logs.journal.rows import ANYONE, Note, note_row
 from composable_logs.journal.writer import JournalWriter
+from composable_logs.manager.intake import take_in
 from composable_logs.pipeline.taker import Taker
 from composable_logs.readers.stored import JOURNAL, StoredRun, journal_of
 from composable_logs.restore.filling import Filled, Filler
@@ -55,6 +55,7 @@ def replay(
     Manifest.read(directory)  # before the lock, which leaves a file
     if is_locked(directory):
         raise LoggingError(f"{directory} is still being written. Replay it when it has ended")
+    take_in(directory)
     lock = RunLock(directory)
     try:
         run, child = Manifest.read(directory), make_child()
@@ -68,6 +69,7 @@ def replay(
         return result
     finally:
         lock.release()
+        take_in(directory)  # what was appended meanwhile
 
 
 def _place_of(child: Child, run: Manifest, directory: Path) -> dict[str, Any]:
@@ -91,7 +93,7 @@ def _place_of(child: Child, run: Manifest, directory: Path) -> dict[str, Any]:
                 f"place that only run.json names: give its logger.{child.name}.root_dir, or replay "
                 "under another name"
             )
-        return known | {"store": True}
+        return place | known | {"store": True}
     for name, other in run.children.items():
         if child_dir(directory, other) == child_dir(directory, place):
             raise ConfigError(f"logger.{child.name} would write where {name!r} has its files")
@@ -132,7 +134,7 @@ class _Copy:
                 run.note_journal(*journal.on_disk)
             run.write(self._directory)
             disk.make_dir(store.backend.log_dir)
-            recorder.fanout.start(store, self._info())
+            recorder.fanout.start(store, run.info(self._directory, rank=self._rank))
             recorder.close("interrupted" if run.status == "running" else run.status)
         finally:
             recorder.stop()
@@ -150,12 +152,12 @@ class _Copy:
         def due(filler: Filler) -> Iterator[Filled]:
             rows = history.rows(history.start_of(source), taker=source)
             timed = ((shape, self._timed(record)) for shape, record in watch(rows))
-            return chain(filler.fill(timed), filler.close_windows())
+            return chain(filler.fill(timed), filler.write_reduced(at_end=True))
 
-        wanted = (record for record, _ in due(Filler(taker, {})))
+        wanted = (filled.record for filled in due(Filler(taker)))
         had = shared_beginning(map(self._timed, history.records(taker.name, report)), wanted)
         had = None if taker.name in history.incomplete else had
-        filler = Filler(taker, {})
+        filler = Filler(taker)
         rows = filler.rows(islice(due(filler), had, None))
         if had is None:
             journal.add_unannounced(
@@ -168,9 +170,3 @@ class _Copy:
         """`file` keeps no wall times, and others need one."""
         timeless = math.isnan(record.wall_time)
         return record._replace(wall_time=self._run.created) if timeless else record
-
-    def _info(self) -> RunInfo:
-        run = self._run
-        names = run.id, run.name, run.experiment_name, dict(run.params)
-        where = self._directory, self._directory.parent, run.sweep["id"] if run.sweep else None
-        return RunInfo(*names, *where, self._rank)

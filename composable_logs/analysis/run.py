@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from composable_logs.analysis.provenance import provenance_of
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.options import PathText
@@ -15,6 +16,9 @@ from composable_logs.core.series import Series
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import ranks_in
+from composable_logs.run.tags import Tags
+
+_OF_A_PARENT = ("id", "name", "path", "epoch", "env_step", "gradient_step", "step")
 
 
 class LoadedRun:
@@ -30,9 +34,10 @@ class LoadedRun:
             attempts = run.attempts if run else []
             if type(attempt) is not int or not 1 <= attempt <= len(attempts):
                 raise LoggingError(f"{path} has attempts 1 to {len(attempts)}, not {attempt!r}")
-            self.status = (
-                self.status if attempt == len(attempts) else attempts[attempt - 1]["status"]
-            )
+            self.status = run.attempt_status(attempt, path) if run else self.status
+        self._run, self._attempt = run, attempt
+        #: For a fork: its parent's `id`, `name` and `path`, and the checkpoint's counters.
+        self.parent = {k: run.parent.get(k) for k in _OF_A_PARENT} if run and run.parent else None
         ranks = [0, *(ranks_in(path) if run else ())]
         self._ranks = {rank: StoredRun(path, run, rank, attempt) for rank in ranks}
         first = self._ranks[0]
@@ -46,6 +51,29 @@ class LoadedRun:
         #: The name of the child whose records are read; None if no child stored anything.
         self.source = first.default_source() if source is None else first.named(source)
         self._media_source = self.source if source else first.default_source(with_images=True)
+
+    @cached_property
+    def tags(self) -> list[str]:
+        return Tags.read(self.path).tags
+
+    @cached_property
+    def note(self) -> str | None:
+        return Tags.read(self.path).note
+
+    @property
+    def error(self) -> str | None:
+        """If it has failed with an exception: the traceback, which ends in the type and message."""
+        if self._run is None or self.status != "failed":
+            return None
+        own = self._run.attempts[self._attempt - 1].get("error") if self._attempt else None
+        error = own or self._run.error(self._attempt)
+        return error["traceback"] if error else None
+
+    @cached_property
+    def provenance(self) -> dict[str, Any]:
+        """Who launched it, where, how and on what code. It is of the last attempt that logged."""
+        number = self._attempt or (self._run.last_active() if self._run else 1)
+        return provenance_of(self.path, self._run, number)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

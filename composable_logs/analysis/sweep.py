@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from composable_logs.analysis.estimates import Floats, Statistic, estimate
+from composable_logs.analysis.estimates import Statistic, estimate
 from composable_logs.analysis.groups import SEED, Group, grouped, warn_of_repeats
 from composable_logs.analysis.index import Entry, Track, report_damage, scan, titles, varying
-from composable_logs.analysis.reading import few, read_metric
+from composable_logs.analysis.reading import few, not_ignored, read_metric
 from composable_logs.analysis.run import LoadedRun, long_frame
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
@@ -46,11 +46,13 @@ class LoadedSweep:
     def runs(self) -> pd.DataFrame:
         """A row a run: `run`, `status`, `last_step`, the params that vary, and `path`."""
         entries = self._entries
-        head = {
+        head: dict[str, Any] = {
             "run": [entry.name for entry in entries],
             "status": [entry.status for entry in entries],
             "last_step": pd.array([entry.last_step for entry in entries], dtype="Int64"),
         }
+        if any(entry.tags for entry in entries) and "tags" not in varying(entries):
+            head["tags"] = [entry.tags for entry in entries]
         params = _columns([entry.params for entry in entries], varying(entries), [*head, "path"])
         return pd.DataFrame({**head, **params, "path": [str(entry.path) for entry in entries]})
 
@@ -93,7 +95,7 @@ class LoadedSweep:
         The columns are those params, `n`, `mean`, `std`, `ci_low` and `ci_high`: Student's t at
         95% over each run's `value`. With `statistic="iqm"`, `iqm` takes the place of `mean`, and
         the interval is a seeded bootstrap. A warning counts the runs that are left out: the
-        damaged, those without the metric and, unless asked for, the unfinished.
+        damaged, the ignored, those without the metric and, unless asked for, the unfinished.
         """
         given = {"value": value, "statistic": statistic}
         checked("", given, {"value": Pick, "statistic": Statistic})
@@ -101,7 +103,7 @@ class LoadedSweep:
         values: list[list[float]] = [[] for _ in groups]
         spoilt = []
         for number, entry, series in found:
-            values[number].append(picked := _picked(series.values, value))
+            values[number].append(picked := _picked(series, value))
             if not np.isfinite(picked):
                 spoilt.append(entry.name)
         if spoilt:
@@ -119,8 +121,9 @@ class LoadedSweep:
         by: str | Sequence[str] | None,
         unfinished: bool,
     ) -> tuple[list[Group], Iterator[tuple[int, Entry, Series]]]:
-        groups = grouped(self._entries, over, by)
-        warn_of_repeats([e for e in self._entries if unfinished or e.status == "finished"], over)
+        entries = not_ignored(self._entries)
+        groups = grouped(entries, over, by)
+        warn_of_repeats([e for e in entries if unfinished or e.status == "finished"], over)
         return groups, read_metric(
             groups,
             metric,
@@ -134,10 +137,11 @@ class LoadedSweep:
         return f"<sweep of {len(self._entries)} runs>"
 
 
-def _picked(values: Floats, which: Pick) -> float:
+def _picked(series: Series, which: Pick) -> float:
     """The best value passes over NaN, as a run that has diverged still had its best."""
-    if which == "last":
-        return float(values[-1])
+    values = series.values
+    if which == "last":  # by step, since a result may have been appended at an earlier one
+        return float(values[series.steps == series.steps.max()].mean())
     return float((np.fmax if which == "max" else np.fmin).reduce(values))
 
 

@@ -3,14 +3,18 @@
 import logging
 import shlex
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from composable_logs.attempt.checkpoints import Checkpoints, Origin
 from composable_logs.attempt.opening import open_journal, prepare_journal
+from composable_logs.attempt.provenance import Provenance
 from composable_logs.attempt.recorder import Phase, Recorder
 from composable_logs.attempt.run_json import RunJson
+from composable_logs.attempt.shortfalls import warn_of_a_harmed_journal, warn_of_what_is_missing
 from composable_logs.children.child import Child
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
@@ -21,9 +25,11 @@ from composable_logs.host import process
 from composable_logs.host.forks import Inbox
 from composable_logs.host.sigterm import CLOSER_THREAD
 from composable_logs.host.status import raised_by_a_handler
+from composable_logs.journal.appended import Waiting, rows_of, script_dirs
 from composable_logs.pipeline.unwritten import warn_of_the_unwritten
-from composable_logs.readers.kinds import READERS
 from composable_logs.restore.finished_job import FinishedJob, ends_of
+from composable_logs.run import remarks
+from composable_logs.run.origin import error_facts
 from composable_logs.run.ranks import child_dir, rank_dir
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
@@ -39,12 +45,22 @@ class Attempt:
         self, run: Run | None, children: Sequence[Child], settings: RunSettings, inbox: Inbox
     ) -> None:
         self.run = run
+        self.run_dir = run.dir if run else None
+        #: Called at the end, once the run's lock is free.
+        self.after_close: Callable[[], object] = lambda: None
         self.recorder = Recorder(settings, inbox)
         self.checkpoints = Checkpoints(self.recorder, run, settings)
         #: Whether SIGTERM has come, and the app's own handler has let the program go on.
         self.signalled = False
         self._settings = settings
         self._clock = Worker("clock", self._tick, 1.0)
+        self._provenance: Provenance | None = None
+        #: What scripts append to the run, and when it was last looked for.
+        self._appended: Waiting | None = None
+        self._looked_at = 0.0
+        #: Whether a trainer has given params that the children have not heard of.
+        self._has_new_params = False
+        self._is_ending = False
         if run is None:
             for child in children:  # a forked worker only needs to know what they would take
                 self.recorder.add_taker(child)
@@ -53,11 +69,15 @@ class Attempt:
             return
         self._run_json = RunJson(run, self.recorder)
         try:
+            if run.manifest.parent and not run.previous:
+                self._run_json.write_ahead()
             open_journal(run, self.recorder)
             self.attach(children)
-        except BaseException:
+            if not run.rank:
+                self._describe(run)
+        except BaseException as error:
             if self._run_json.has_started:
-                self.close("failed")
+                self.close("failed", error)
             self.abandon()  # otherwise `run.json` stays as it was
             raise
         self.recorder.on_writing = self._on_writing
@@ -72,7 +92,7 @@ class Attempt:
         with recorder.pipeline.lock:
             members = [recorder.add(child, self._make_room(child, run)) for child in children]
             self.checkpoints.beginning = prepare_journal(run, recorder)
-            if run.previous is not None or run.rank:
+            if run.has_a_past or run.rank:
                 self._restore(run)
             else:
                 run.attempt["restored"] = None
@@ -93,6 +113,12 @@ class Attempt:
             self._clock.period = min(max(min(waits) / 4, 0.02), 1.0)
             self._clock.wake()
 
+    def _describe(self, run: Run) -> None:
+        remarks.on_masked_params(run.job, self._settings.secrets, resumed=bool(run.previous))
+        self._provenance = Provenance(run, self._settings, self._run_json, self.recorder.health)
+        if not run.is_idle:
+            self._provenance.keep()
+
     def _make_room(self, child: Child, run: Run) -> Path:
         place = self._run_json.places[child.name] = child.place(run.manifest.name, run.dir)
         disk.make_dir(rank_dir(run.dir, run.rank))
@@ -104,7 +130,8 @@ class Attempt:
             return
         mark, previous = self.recorder.mark, run.previous or {}
         run.attempt["restored"] = mark and {k: v for k, v in mark.facts().items() if k != "serial"}
-        unchanged = self._settings.resume_epoch is None and not run.attempt["changed_params"]
+        goes_back = self._settings.resume_epoch is not None and not self._settings.fork_from
+        unchanged = not goes_back and not run.attempt["changed_params"]
         stores = {store.name for store in self.recorder.fanout.stores}
         is_finished_job = run.in_sweep and unchanged and "ends" in previous
         is_finished_job = is_finished_job and stores <= self.checkpoints.complete_children()
@@ -113,24 +140,42 @@ class Attempt:
         logging.getLogger("composable_logs").info("Resuming %s from %s", run.dir, where)
 
     def _on_writing(self) -> None:
-        if self.run is not None and self.run.previous is not None:  # the children may be others
-            self._run_json.write()
+        """The attempt takes the run over, unless it only fills a finished run's new store."""
+        if (run := self.run) is None or not run.has_a_past:
+            return
+        takes_over = run.is_idle and not (self._is_ending and run.stored.status == "finished")
+        self._run_json.change(run.take_over if takes_over else lambda: None)  # with its children
+        if takes_over and self._provenance:
+            self._provenance.keep()
+        if takes_over and self._has_new_params:
+            self._send_params(run)
 
     # Calls
 
     def save(self, counters: Counters, step: int | None, function: CheckpointFn | None) -> None:
         self.checkpoints.save(counters, step, function)
-        self._warn_of_a_harmed_journal()
+        warn_of_a_harmed_journal(self.recorder)
         if self.run is not None:
             self._run_json.write()
 
     def add_params(self, params: Mapping[str, Any]) -> None:
         if (run := self.run) is not None:
             with self.recorder.call("log_params"):
-                if self._run_json.add_params(params):
-                    self.recorder.fanout.each(
-                        lambda backend: backend.write_params(run.info().params)
-                    )
+                are_new, changed = self._run_json.add_params(params)
+                self._has_new_params |= are_new
+                if are_new and not run.is_idle:
+                    self._send_params(run)
+                ignore = self._settings.resume_ignore
+                remarks.on_trainer_params(run.dir.name, changed, run.changed_params(), ignore)
+
+    def _send_params(self, run: Run) -> None:
+        self.recorder.fanout.each(lambda backend: backend.write_params(run.info().params))
+
+    def note_best(self, metric: str, mode: str) -> None:
+        """Have `run.json` say by what the best checkpoint is chosen."""
+        if (run := self.run) is not None:
+            rule = {"metric": metric, "mode": mode}
+            self._run_json.change(partial(setattr, run.manifest, "best", rule))
 
     def each(self, kind: type, action: Callable[[Any], object]) -> None:
         """Do something with each backend of a class, under its error policy."""
@@ -145,10 +190,24 @@ class Attempt:
                     if recorder.phase in (Phase.OPEN, Phase.RESTORED, Phase.WRITING):
                         recorder.read_inbox()
                         recorder.fanout.tick()
+                    if time.monotonic() - self._looked_at > 0.9:
+                        self._take_in_appended()
                 finally:
                     recorder.pipeline.lock.release()
         except Exception as error:
             recorder.health.defer(error)
+
+    def _take_in_appended(self) -> None:
+        """With the lock in hand. While a rewind is planned, they wait."""
+        recorder, journal = self.recorder, self.recorder.fanout.journal
+        self._looked_at = time.monotonic()
+        if not self.run or self.run.rank or not journal or recorder.phase is not Phase.WRITING:
+            return
+        if self._appended is None and script_dirs(journal.dir):
+            self._appended = Waiting(journal.history())
+        if self._appended and (records := self._appended.new_records()):
+            journal.waiting.extend([*rows_of(records, recorder.pipeline.streams.shares)])
+            journal.worker.wake()
 
     # For the process
 
@@ -161,7 +220,8 @@ class Attempt:
 
     # Ending
 
-    def close(self, status: Status) -> None:
+    def close(self, status: Status, cause: BaseException | None = None) -> None:
+        """`cause` is the exception that ends it, if any."""
         recorder, calm = self.recorder, status == "finished"
         # At SIGTERM, the main thread may be in a long call with the lock in hand.
         forced = threading.current_thread().name == CLOSER_THREAD
@@ -171,21 +231,31 @@ class Attempt:
                 recorder.fanout.flush()
             if recorder.phase in (Phase.CLOSING, Phase.CLOSED, Phase.FORKED):
                 return
-            self._close(status)
+            self._close(status, cause)
         finally:
             if locked:
                 recorder.pipeline.lock.release()
+        try:
+            self.after_close()
+        except (LoggingError, OSError) as error:
+            warn(
+                f"what was appended has not reached the backends ({error}). Nothing is lost. Run: "
+                f"composable-logs sync {shlex.quote(str(self.run_dir))}"
+            )
         if calm:
             recorder.health.raise_deferred()
-        elif error := recorder.health.unraised:  # the caller has an exception already
-            warn(str(error))
+        elif unraised := recorder.health.unraised:  # the caller has an exception already
+            warn(str(unraised))
 
-    def _close(self, status: Status) -> None:
+    def _close(self, status: Status, cause: BaseException | None) -> None:
         recorder, ending, ends = self.recorder, None, None
         try:
             try:
                 recorder.read_inbox()
+                self._is_ending = True
+                self._before_children_finish(status, cause)
                 status = self.checkpoints.before_close(status)
+                self._take_in_appended()
             except LoggingError as error:
                 recorder.health.defer(error)
             job = recorder.finished_job
@@ -194,46 +264,40 @@ class Attempt:
                 ends = job.ends if job else ends_of(recorder.pipeline.streams)
         finally:
             recorder.stop()
-            if self.run is not None:
-                self._run_json.end(ending or "interrupted", ends)
+            self._note_end(ending or "interrupted", ends)
             self.abandon()
         if recorder.rewind is None:
             warn_of_the_unwritten(recorder.pipeline.streams)
-        self._warn_of_what_is_missing()
+        if self.run_dir is not None:
+            warn_of_what_is_missing(recorder, self.run_dir, self.checkpoints.left_unfilled)
 
-    def _warn_of_a_harmed_journal(self) -> None:
-        if (journal := self.recorder.fanout.journal) and journal.harmed_segment:
-            self.recorder.health.warn(
-                f"{journal.harmed_segment} was deleted or changed while the run was writing it. "
-                "The next resume or replay mends the journal from the backends' files",
-                "harmed journal",
-            )
+    def _before_children_finish(self, status: Status, cause: BaseException | None) -> None:
+        """MLflow's sender finds the commit and the error in `run.json`."""
+        if self._provenance:
+            self._provenance.wait(1 if status == "interrupted" else self._settings.patience_secs)
+        if status == "failed" and cause is not None:
+            self._note_error(cause)
 
-    def _warn_of_what_is_missing(self) -> None:
-        self._warn_of_a_harmed_journal()
-        for store in self.recorder.fanout.stores:
-            if store.has_begun and (store.has_holes or not store.has_caught_up):
-                self.recorder.health.warn(
-                    f"{store.name!r} is incomplete ({store.health.reason}). The journal has every "
-                    "record: to write the rest, run the job again with logging.resume, or run: "
-                    f"{self._replay_command(store.name)} --source {shlex.quote(store.name)}"
-                )
-        for name in self.checkpoints.left_unfilled:
-            self.recorder.health.warn(
-                f"the run had finished and this attempt logged nothing, so {name!r} was not "
-                f"filled. To fill it, run: {self._replay_command(name)}"
-            )
+    def _note_error(self, cause: BaseException) -> None:
+        if (run := self.run) is not None:
+            error = error_facts(cause, self._settings.secrets)
+            self._run_json.change(partial(run.attempt.setdefault, "error", error))
 
-    def _replay_command(self, child: str) -> str:
-        assert self.run is not None
-        config = [] if child in READERS else ["-cd", "ITS_CONFIG_DIR"]
-        return shlex.join(["composable-logs", "replay", str(self.run.dir), *config, "--to", child])
+    def _note_end(self, status: Status, ends: Mapping[str, Any] | None) -> None:
+        if status == "failed" and (cause := self.recorder.health.unraised):
+            self._note_error(cause)
+        if self._provenance:  # the attempt may have taken the run over just now
+            self._provenance.wait(1)
+        if self.run is not None:
+            self._run_json.end(status, ends)
 
     def abandon(self) -> None:
         """Let go of the run and the process, and write nothing more."""
         self.recorder.stop()
         self._clock.stop()
         process.unregister(self)
+        if self._provenance:
+            self._provenance.stop()
         if self.run is not None:
             self._run_json.stop()
             self.run.release()

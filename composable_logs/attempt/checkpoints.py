@@ -10,13 +10,14 @@ from typing import Any
 from composable_logs.attempt.recorder import Phase, Recorder
 from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
-from composable_logs.core.backend import Status
+from composable_logs.core.backend import Status, StoreHooks
 from composable_logs.core.errors import warn
 from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, GateState, Mark, as_path
 from composable_logs.journal.history import History
 from composable_logs.readers.stored import StoredRun
 from composable_logs.restore import gates
-from composable_logs.restore.choice import Votes, choose, marked_at
+from composable_logs.restore.choice import Choice, Votes, choose, marked_at
+from composable_logs.restore.lookup import best_mark
 from composable_logs.restore.rewind import Rewind
 from composable_logs.run.ranks import ranks_in
 from composable_logs.run.run import Run
@@ -52,7 +53,7 @@ class Checkpoints:
 
     def restore(self, *, again: bool = False) -> None:
         """Choose by `restore_from`. If the caller has asked before, go back to the same mark."""
-        run, recorder, settings = self._run, self._recorder, self._settings
+        run, recorder = self._run, self._recorder
         if run is None:
             return
         if self.origin is Origin.RESTORED and not again:
@@ -64,8 +65,7 @@ class Checkpoints:
         if run.rank and self.origin is not Origin.SAVED:
             self._plan_return_to(_as_rank_0(run.attempt["restored"], history), history, votes)
             return
-        limits = () if self.origin is Origin.SAVED else (settings.resume_epoch, self._ranks(run))
-        mark, warning = choose(history.marks, votes, settings.restore_from, *limits)
+        mark, warning = self._choose(run, history, votes)
         if warning:
             warn(warning)
         if mark is None and recorder.phase is Phase.WRITING and not self.consulted:
@@ -74,6 +74,18 @@ class Checkpoints:
                 "logged before this call goes to rewound/; to keep it, call restore_data() first"
             )
         self._plan_return_to(mark, history, votes)
+
+    def _choose(self, run: Run, history: History, votes: Votes) -> Choice:
+        policy, asked = self._settings.restore_from, self._settings.resume_epoch
+        if self.origin is Origin.SAVED:
+            return choose(history.marks, votes, policy)
+        if run.previous is None and run.manifest.parent:
+            return Choice(history.marks[-1])
+        if self._settings.fork_from:  # the epoch is the parent's
+            asked = None
+        if isinstance(asked, str):
+            return Choice(best_mark(run.dir, run.manifest, history))
+        return choose(history.marks, votes, policy, asked, self._ranks(run))
 
     def resume_at(self, counters: Counters, step: int | None) -> None:
         self.consulted = True
@@ -121,13 +133,26 @@ class Checkpoints:
         return [{mark.counters for mark in held} for held in marks if held]
 
     def _warn_of_surprises(self) -> None:
-        mark = self._recorder.mark
-        if mark is None and self._previous.get("status") == "finished":
-            self._recorder.health.warnings.once(
+        mark, rewind, run = self._recorder.mark, self._recorder.rewind, self._run
+        assert rewind is not None and run is not None
+        had_finished = run.is_idle and self._previous.get("status") == "finished"
+        lost = rewind.count_lost() if had_finished else 0
+        count = f"{lost:,} record{'s' * (lost != 1)}"
+        if mark is None and had_finished:
+            warn(
                 "the run had finished, and this attempt does not go on from a checkpoint. It "
-                "starts again, and the old records move to rewound/. For a new run, turn resume off"
+                f"starts again, and sets aside {count} in rewound/. For a new run, turn resume off."
+                " To add results to the old one, use logging.append_to"
             )
-        elif mark and not self.consulted:
+        elif mark is None and run.manifest.parent:
+            warn("the fork does not go on from a checkpoint, so its parent's history is set aside")
+        elif mark and lost:
+            warn(
+                f"the run had finished. This attempt goes back to epoch {mark.epoch}, and sets "
+                f"aside {count} in rewound/. To add results and keep everything, use "
+                "logging.append_to; to branch off, logging.fork_from"
+            )
+        if mark and not self.consulted:
             warn(
                 f"the run is resumed at epoch {mark.epoch}, and restore_data() was not "
                 "called. A loop that starts from zero will mix its records with the earlier ones"
@@ -175,7 +200,10 @@ class Checkpoints:
         Returns the run's status. Only opening and closing an interrupted run does not finish it.
         """
         recorder = self._recorder
-        if recorder.is_rewinding:
+        is_new_fork = self._run and self._run.manifest.parent and not self._previous
+        if is_new_fork:  # its backends get the parent's history, however it ends
+            self.consulted = True
+        if recorder.is_rewinding or is_new_fork:
             recorder.begin_writing()
         if recorder.rewind is None or status != "finished":
             return status
@@ -194,7 +222,11 @@ class Checkpoints:
 
         A new one is filled by a rewind, and so only if that takes nothing from the others.
         """
-        stores = {store.name: store for store in self._recorder.fanout.stores}
+        run, fanout = self._run, self._recorder.fanout
+        assert run is not None
+        if (params := run.stored.params) != run.manifest.params:  # they were started with others
+            fanout.each(lambda backend: backend.write_params(params), StoreHooks)
+        stores = {store.name: store for store in fanout.stores}
         current = self._current_children()
         new = [name for name in stores if name not in current]
         dropped = [name for name, c in current.items() if c.get("store") and name not in stores]

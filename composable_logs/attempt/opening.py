@@ -2,7 +2,9 @@
 
 from composable_logs.attempt.recorder import Recorder
 from composable_logs.core import disk
+from composable_logs.core.errors import ConfigError
 from composable_logs.readers.stored import journal_of
+from composable_logs.restore.forking import begin_with_parent
 from composable_logs.restore.mending import import_if_needed
 from composable_logs.restore.sources import Source, source_of, stored_sources
 from composable_logs.run.manifest import FORMAT_VERSION
@@ -22,7 +24,13 @@ def prepare_journal(run: Run, recorder: Recorder) -> int:
     fanout, known = recorder.fanout, run.manifest.children if run.previous else {}
     journal, history = fanout.journal, recorder.history()
     assert journal is not None
-    stores = [store for store in fanout.stores if run.previous or store.child.fixed_dir]
+    if parent := run.manifest.parent:
+        _refuse_parents_places(run, recorder)
+        has_written = any(store.cursor_file().read().cursors for store in fanout.stores)
+        if not history.end and not (run.previous and has_written):
+            begin_with_parent(run.dir, parent, journal)
+            history = recorder.history()
+    stores = [s for s in fanout.stores if run.previous or (s.child.fixed_dir and not parent)]
     gone = {s.name for s in stores if s.name in known and not s.backend.log_dir.is_dir()}
     for store in fanout.stores:
         disk.make_dir(store.backend.log_dir)
@@ -50,3 +58,14 @@ def prepare_journal(run: Run, recorder: Recorder) -> int:
     run.manifest.format_version = FORMAT_VERSION
     recorder.continue_journal(history)
     return 0 if run.previous or history.marks else history.end
+
+
+def _refuse_parents_places(run: Run, recorder: Recorder) -> None:
+    """A store with a directory of its own would be rewound there, and that may be the parent's."""
+    for store in recorder.fanout.stores:
+        is_new = store.name not in run.manifest.children
+        if is_new and store.child.fixed_dir and store.cursor_file().read().cursors:
+            raise ConfigError(
+                f"logger.{store.name} would write into {store.child.fixed_dir}, which holds "
+                "another run. Give the fork's child a directory of its own, or a root_dir"
+            )

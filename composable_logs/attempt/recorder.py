@@ -32,7 +32,6 @@ from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.taker import Taker
 from composable_logs.restore.finished_job import FinishedJob
 from composable_logs.restore.rewind import Rewind, mark_row
-from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RunSettings
 
 
@@ -57,7 +56,7 @@ class Recorder:
     """
 
     def __init__(self, settings: RunSettings, inbox: Inbox) -> None:
-        self.health = Health(Secrets(settings.secret_keys), lambda: self.pipeline.slow_down())
+        self.health = Health(settings.secrets, lambda: self.pipeline.slow_down())
         self.fanout = Fanout(self.health, settings.patience_secs)
         self.pipeline: Pipeline = Pipeline(self.fanout, self.health.warnings)
         self.phase = Phase.OPEN
@@ -106,8 +105,8 @@ class Recorder:
         return member
 
     def add_taker(self, child: Child) -> None:
-        taker = Taker(child.name, child.backend, child.options, child.filter, self.health.warnings)
-        self.pipeline.streams.add(taker)
+        settings = child.options, child.filter, self.health.warnings, child.takes_any_order
+        self.pipeline.streams.add(Taker(child.name, child.backend, *settings))
 
     def continue_journal(self, history: History) -> None:
         """Add to a journal that has marks, without going back to any."""
@@ -143,13 +142,16 @@ class Recorder:
     def flush(self) -> None:
         if self.phase in (Phase.OPEN, Phase.RESTORED, Phase.WRITING) and not on_a_worker():
             with self.call("flush"):
+                self._write_reduced()
                 self.fanout.flush()
 
     def read_inbox(self) -> None:
         for record, gate in self._inbox.receive():
-            stream = self.pipeline.stream(record.scope, record.axis, gate)
-            if stream.due(record.step):
-                self.pipeline.admit(stream, record)
+            self.pipeline.receive(record, gate)
+
+    def _write_reduced(self) -> None:
+        if self.phase is Phase.WRITING:
+            self.pipeline.write_reduced()
 
     def become_worker(self) -> None:
         """In a process that has just been forked, where none of the threads exists."""
@@ -240,12 +242,14 @@ class Recorder:
 
     def make_durable(self) -> None:
         self.begin_writing()
+        self._write_reduced()
         self.fanout.flush(sync=True)
 
     def save(self, mark: Mark) -> None:
         """Complete a mark with the state of the logs, and store it."""
         self.begin_writing()
         self.pipeline.slow_down()  # other threads now wait for the lock
+        self._write_reduced()
         states = {
             s: s.state for s in self.pipeline.streams if self._marked_states.get(s) is not s.state
         }
@@ -274,7 +278,8 @@ class Recorder:
                 self.begin_writing()
             if self.phase is Phase.WRITING:
                 self.phase = Phase.CLOSING
-                self.pipeline.close_windows()
+                self.pipeline.slow_down()
+                self.pipeline.write_reduced(at_end=True)
             self.phase = Phase.CLOSING
             self.fanout.close(lambda: "failed" if self.health.unraised else status)
         finally:

@@ -1,8 +1,9 @@
 """Keeping `run.json` up to date during an attempt."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from composable_logs.attempt.recorder import Recorder
 from composable_logs.children.child import Child
@@ -10,6 +11,8 @@ from composable_logs.core.backend import EXACT, Status, StoreHooks
 from composable_logs.core.options import INTERVALS
 from composable_logs.core.worker import Worker
 from composable_logs.run.run import Run
+
+_Result = TypeVar("_Result")
 
 
 class RunJson:
@@ -22,7 +25,7 @@ class RunJson:
         self._run = run
         self._recorder = recorder
         self._written: str | None = None
-        self._worker = Worker("run.json", self._write, 1.0)
+        self._worker = Worker("run.json", self._write_once_started, 1.0)
         run.attempt["gaps"] = recorder.health.gaps
 
     def start(self) -> None:
@@ -35,18 +38,19 @@ class RunJson:
     def write(self) -> None:
         self._worker.submit(self._write).result()
 
-    def add_params(self, params: Mapping[str, Any]) -> bool:
-        """Returns whether they changed anything."""
+    def change(self, action: Callable[[], _Result]) -> _Result:
+        """Change the run on the thread that writes it, and write it if it has changed."""
 
-        def add() -> bool:
-            before = dict(self._run.manifest.params)
-            self._run.add_params(params)
-            if changed := self._run.manifest.params != before:
-                self._written = None
-                self._write()
-            return changed
+        def change() -> _Result:
+            result = action()
+            self._write_once_started()
+            return result
 
-        return bool(self._worker.submit(add).result())
+        return self._worker.submit(change).result()  # type: ignore[no-any-return]
+
+    def write_ahead(self) -> None:
+        """Before the children are known: so that a fork which is killed early is found again."""
+        self._worker.submit(self._run.save).result()
 
     def end(self, status: Status, ends: Mapping[str, Any] | None) -> None:
         """`ends` says where a sweep's job has finished."""
@@ -57,13 +61,33 @@ class RunJson:
     def stop(self) -> None:
         self._worker.stop()
 
+    def add_params(self, params: Mapping[str, Any]) -> tuple[bool, dict[str, dict[str, Any]]]:
+        """Returns whether they are new, and those that an earlier attempt had given otherwise."""
+
+        def add() -> tuple[bool, dict[str, dict[str, Any]]]:
+            before = dict(self._run.manifest.params)
+            changed = self._run.add_params(params)
+            if are_new := self._run.manifest.params != before:
+                self._written = None
+            return are_new, changed
+
+        return self.change(add)
+
     def _save(self) -> None:
         self._written = self._update()
         self._run.save()
 
+    def _write_once_started(self) -> None:
+        if self.has_started:
+            self._write()
+
     def _write(self) -> None:
-        """If anything has changed. Training does not stop for want of this file."""
-        if self._update() != self._written:
+        """If anything has changed, and now and then to show that the job is alive.
+
+        Training does not stop for want of this file.
+        """
+        quiet_for = time.time() - self._run.attempt.get("alive", 0)
+        if self._update() != self._written or quiet_for > 1.9 * (self._worker.period or 1):
             try:
                 self._save()
             except OSError as error:
@@ -97,7 +121,8 @@ class RunJson:
                 flags = {"current": True, "thinned": was_thinned or _is_thinned(child, children)}
                 listed[child.name] = self.places[child.name] | flags
             run.children, self._run.attempt["children"] = listed, [c.name for c in children]
-        return repr((run.progress, run.journal_end, run.journal_segments, self._run.attempt))
+        attempt = {key: value for key, value in self._run.attempt.items() if key != "alive"}
+        return repr((run.progress, run.journal_end, run.journal_segments, run.best, attempt))
 
 
 def _is_thinned(child: Child, children: Sequence[Child]) -> bool:

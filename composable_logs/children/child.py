@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from composable_logs.core.backend import BackendHooks, StoreHooks
-from composable_logs.pipeline.filters import Filter
+from composable_logs.core.filters import Filter
+from composable_logs.readers.shares import describe
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Child:
     fixed_dir: Path | None = None
     #: True for a backend that works without a manager.
     alone: bool = False
+    #: True in a script that appends, which may log its steps in any order.
+    takes_any_order: bool = False
 
     @property
     def is_store(self) -> bool:
@@ -37,10 +40,11 @@ class Child:
         """Its entry among the `children` of `run.json`."""
         home = self.fixed_dir or (self.root / run_name if self.root else Path())
         subdir = "" if self.fixed_dir else self.subdir
-        place = {
+        place: dict[str, Any] = {
             "kind": self.backend.kind,
             "home": str(home),
             "dir": subdir,
             "store": self.is_store,
         }
+        place |= describe(self.backend.holds, self.filter) if self.is_store else {}
         return place | ({"near": os.path.relpath(home, run_dir)} if home.is_absolute() else {})

@@ -14,8 +14,10 @@ import typer
 from composable_logs.cli.compare import compare, plot
 from composable_logs.cli.configs import check, presets
 from composable_logs.cli.replay import replay
-from composable_logs.cli.runs import runs, show
+from composable_logs.cli.runs import runs
+from composable_logs.cli.show import show
 from composable_logs.cli.sync import sync
+from composable_logs.cli.tags import note, tag
 from composable_logs.cli.terminal import tell
 from composable_logs.core.errors import LoggingError, LoggingWarning
 
@@ -27,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (runs, show, compare, plot, replay, sync, check, presets):
+for command in (runs, show, tag, note, compare, plot, replay, sync, check, presets):
     app.command()(command)
 
 

@@ -53,12 +53,17 @@ def check(
         given.insert(0, f"preset=[{','.join(chosen)}]")
     planned = plan(given, dirs, config)
     manager, settings = planned.manager, planned.manager._settings
+    if settings.append_to:
+        say(printable(f"Results would be added to {settings.append_to}, in its own backends."))
+        return
     if not planned.children:
         say("No backend is selected, so nothing would be written.")
         return
     run = manager._root() / "<run>"
     say(f"{'run':<12}{printable(str(run))}")
     say(f"{'resume':<12}{shown(settings.resume)}, restoring from {settings.restore_from}")
+    if settings.fork_from:
+        say(f"{'fork of':<12}{printable(str(settings.fork_from))}")
     epochs = manager.save_interval or 1
     say(f"{'checkpoint':<12}every {'epoch' if epochs == 1 else f'{epochs} epochs'}")
     head = ["backend", "where", *(key.removesuffix("_interval") for key in INTERVALS[:4]), "log()"]

@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from composable_logs.analysis.index import Entry, rank, scan
 from composable_logs.cli.tables import Format, shown
 from composable_logs.cli.terminal import track
 from composable_logs.core.errors import ConfigError, LoggingError, suggest
+from composable_logs.run.manifest import FILE_NAME, run_dirs
 
 Roots = Annotated[
     list[Path] | None,
@@ -19,7 +20,10 @@ Roots = Annotated[
 RunDir = Annotated[Path, Argument(metavar="RUN", help="A run's directory.", show_default=False)]
 Where = Annotated[
     list[str] | None,
-    Option(metavar="KEY=A[,B]", help="Only runs whose param has such a value. May be repeated."),
+    Option(
+        metavar="KEY=A[,B]",
+        help="Only runs whose param, tag or status has such a value. May be repeated.",
+    ),
 ]
 Source = Annotated[
     str | None,
@@ -40,6 +44,12 @@ ConfigDirs = Annotated[
     Option("--config-dir", "-cd", help="A folder with preset/ or logger/. May be repeated."),
 ]
 
+#: What `--where` takes besides params. If a param has such a name, these go by `run.<name>`.
+_OF_EVERY_RUN: dict[str, Callable[[Entry], list[str]]] = {
+    "tag": lambda entry: entry.tags,
+    "status": lambda entry: [entry.status],
+}
+
 
 def select(
     roots: Sequence[Path] | None, where: Sequence[str] | None
@@ -53,15 +63,29 @@ def select(
         if not equals:
             raise BadParameter(f"{condition!r} is not KEY=VALUE", param_hint="--where")
         known = {name for entry in entries for name in entry.params}
-        if key not in known:
-            raise ConfigError(f"the runs have no param {key!r}. {suggest(key, known)}")
         words = {text, *text.split(",")}
+        if key not in known and (own := _OF_EVERY_RUN.get(key.removeprefix("run."))):
+            held = [value for entry in entries for value in own(entry)]
+            if not (entries := [entry for entry in entries if words.intersection(own(entry))]):
+                raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
+            continue
+        if key not in known:
+            options = {*known, *_OF_EVERY_RUN}
+            raise ConfigError(f"the runs have no param {key!r}. {suggest(key, options)}")
         allowed = {*map(rank, words), *(rank(_parsed(word)) for word in words)}
         held = [shown(entry.params.get(key)) for entry in entries]
         entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
         if not entries:
             raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
     return entries, damaged
+
+
+def run_directory(path: Path) -> Path:
+    """A run's directory; given the directory above by mistake, the error names some runs in it."""
+    path = path.expanduser().resolve()
+    if not (path / FILE_NAME).is_file() and (inside := list(run_dirs(path, deep=True))):
+        raise LoggingError(f"{path} is not a run, but holds {len(inside)}, such as {inside[-1]}")
+    return path
 
 
 def _parsed(word: str) -> object:

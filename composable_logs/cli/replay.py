@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from composable_logs.cli.options import ConfigDirs, RunDir, Source
-from composable_logs.cli.runs import run_directory
+from composable_logs.cli.options import ConfigDirs, RunDir, Source, run_directory
 from composable_logs.cli.terminal import say, track
 
 

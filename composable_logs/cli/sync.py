@@ -22,10 +22,11 @@ def sync(
         str | None, typer.Option(help="Where unsent MLflow runs go, if not where their jobs said.")
     ] = None,
 ) -> None:
-    """Send what MLflow and W&B still lack. Running it twice doubles nothing."""
+    """Send what MLflow and W&B lack, and what a killed script appended. It doubles nothing."""
     if not path.is_dir():
         raise LoggingError(f"{path} is not a directory")
-    outboxes, complete = _outboxes(path), True
+    taken_in = [_take_in_appended(run) for run in run_dirs(path, deep=True)]
+    outboxes, complete = _outboxes(path), all(taken_in)
     if not outboxes:
         typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
     for outbox in outboxes:
@@ -37,6 +38,19 @@ def sync(
         complete = complete and done
     if not complete:
         raise typer.Exit(1)
+
+
+def _take_in_appended(run: Path) -> bool:
+    """What a script has left that was killed before it could close. Returns whether all is well."""
+    from composable_logs.manager.intake import take_in
+
+    try:
+        if take_in(run, send=False):
+            typer.echo(printable(f"{run}: wrote what was appended into the backends"))
+    except (LoggingError, OSError) as error:
+        typer.echo(printable(f"{run}: {error}"), err=True)
+        return False
+    return True
 
 
 def _outboxes(path: Path) -> list[Outbox]:

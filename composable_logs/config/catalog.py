@@ -16,7 +16,6 @@ from composable_logs.core.errors import ConfigError, suggest
 from composable_logs.core.options import CHILD_SCHEMA, INTERVALS, PathText
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.params import plain_params
-from composable_logs.run.secrets import Secrets
 
 
 @dataclass
@@ -68,7 +67,7 @@ def plan(overrides: Sequence[str], dirs: Sequence[PathText], name: str) -> Plan:
     config = compose(overrides, dirs, name)
     manager = from_config(config, overrides, dry=True)
     nodes: Any = OmegaConf.to_container(config.logging.loggers or OmegaConf.create(), resolve=True)
-    secrets = Secrets(manager._settings.secret_keys)
+    secrets = manager._settings.secrets
     own = {
         child: plain_params({k: v for k, v in node.items() if _is_own(k, v)}, secrets)
         for child, node in nodes.items()

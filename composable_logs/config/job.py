@@ -3,16 +3,18 @@
 import hashlib
 import json
 import os
+import sys
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from composable_logs.config.callback import CloseRuns
 from composable_logs.config.presets import check_presets
 from composable_logs.core.schema import checked
-from composable_logs.run.config_params import config_params
-from composable_logs.run.job import Job
+from composable_logs.run.job import Job, split_params
+from composable_logs.run.redact import Redactor
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RUN_SCHEMA
 
@@ -29,10 +31,11 @@ def job_from_text(text: str) -> Job:
 
 
 def describe_job(config: DictConfig, more_overrides: tuple[str, ...] = ()) -> Job:
-    given = {"secret_keys": OmegaConf.select(config, "logging.secret_keys", default=[])}
-    secrets = Secrets(checked("logging.", given, RUN_SCHEMA)["secret_keys"])
+    keys = "secret_keys", "public_keys"
+    given = {key: OmegaConf.select(config, f"logging.{key}", default=None) or [] for key in keys}
+    secrets = Secrets(**checked("logging.", given, RUN_SCHEMA))
     job, overrides = Job(), list(more_overrides)
-    job.params, job.volatile = config_params(config, secrets)
+    job.params, job.volatile = split_params(config, secrets)
     if HydraConfig.initialized():
         hydra: Any = HydraConfig.get()
         job.name, job.launch_dir = hydra.job.name, hydra.runtime.cwd
@@ -42,5 +45,17 @@ def describe_job(config: DictConfig, more_overrides: tuple[str, ...] = ()) -> Jo
             digest = hashlib.sha256(f"{job.name}\n{directory}".encode()).hexdigest()[:8]
             number = OmegaConf.select(hydra, "job.num")
             job.sweep = {"id": digest, "dir": secrets.mask_text(directory), "job": number}
+            job.command = Redactor(secrets).command([*_app_command(hydra), *overrides])
     job.overrides = [secrets.mask_override(override) for override in overrides]
     return job
+
+
+def _app_command(hydra: Any) -> list[str]:
+    """What starts the app. A launcher's worker was itself started by another command."""
+    is_launched_here = {"-m", "--multirun"} & set(sys.argv[1:])
+    start = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    if not (is_launched_here and sys.orig_argv[len(start) :] == sys.argv[1:]):
+        start = ["python", CloseRuns.app_file or sys.argv[0]]
+    folders = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
+    name = ["--config-name", hydra.job.config_name] if hydra.job.config_name else []
+    return [*start, *name, *(word for folder in folders for word in ("--config-dir", folder))]

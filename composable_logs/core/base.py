@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias, Unpack, cast, get_args
 
 import numpy as np
 
-from composable_logs.core.errors import warn
-from composable_logs.core.gate import Gate, stream_key
+from composable_logs.core.errors import Warnings
+from composable_logs.core.gate import Gate, repeat_warning, step_back_warning, stream_key
 from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters
 from composable_logs.core.media import Array
 from composable_logs.core.options import CHILD_SCHEMA, PathText, Reducer, RouteOptions
@@ -162,6 +162,18 @@ class BaseLogger(ABC):
         if gate.opens(step):
             self._pass(scope, axis, setting, data, step)
             gate.move(step)
+            gate.names = _names_in(data) if gate.ordered else None
+        elif step == gate.last and gate.names is not None:
+            flat = flatten(data)
+            if new := {name: value for name, value in flat.items() if name not in gate.names}:
+                self._pass(scope, axis, setting, new, step)
+                gate.names.update(new)
+            if gate.interval == 1 and (repeated := flat.keys() - new.keys()):
+                message = repeat_warning(scope, setting, min(repeated), step)
+                self._gate_warnings.once(message, f"repeat {scope}")
+        elif gate.ordered and gate.last is not None and step < gate.last:
+            message = step_back_warning(scope, setting, gate.last, step)
+            self._gate_warnings.once(message, f"step back {scope}")
 
     def _pass(self, scope: str, axis: str, setting: str, data: Any, step: int) -> None:
         self.write(f"{scope}/{axis}", step, self.prepare_dict_for_logging(data))
@@ -176,9 +188,7 @@ class BaseLogger(ABC):
         return gate.last if (gate := self._gates.get(key)) else None
 
     def _leave_out(self, name: str, why: str) -> None:
-        if name not in self._left_out:
-            self._left_out.add(name)
-            warn(f"{name!r} is left out: {why}")
+        self._gate_warnings.once(f"{name!r} is left out: {why}", f"refused {name}")
 
     # Made on first use, so that a subclass which skips `super().__init__()` works too.
     @cached_property
@@ -186,8 +196,15 @@ class BaseLogger(ABC):
         return {}
 
     @cached_property
-    def _left_out(self) -> set[str]:
-        return set()
+    def _gate_warnings(self) -> Warnings:
+        return Warnings()
+
+
+def _names_in(data: Any) -> set[str] | None:
+    try:
+        return set(flatten(data))
+    except (TypeError, ValueError):  # a subclass may prepare payloads of its own kind
+        return None
 
 
 class LazyLogger(BaseLogger):

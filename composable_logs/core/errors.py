@@ -1,6 +1,7 @@
 """What goes wrong, and how it is put into words."""
 
 import difflib
+import logging
 import sys
 import warnings
 from collections.abc import Iterable
@@ -31,6 +32,11 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(printable(message), LoggingWarning, stacklevel=level)
+
+
+def announce(message: str) -> None:
+    """One line about something that is no fault, and so must not stop a program as warnings can."""
+    logging.getLogger("composable_logs").warning("%s", printable(message))
 
 
 class Warnings:

@@ -18,30 +18,47 @@ def is_scoped(gate: str | None) -> bool:
     return gate not in ("interval", None)
 
 
+def step_back_warning(scope: str, setting: str | None, last: int | None, step: int) -> str:
+    return (
+        f"the step of the scope {scope!r} went back from {last} to {step}, and its calls are not "
+        f"written at their steps until it is past {last} again. Set logging.{setting}=0 to keep "
+        "every call, or use log(), which takes steps in any order"
+    )
+
+
+def repeat_warning(scope: str, setting: str | None, name: str, step: int) -> str:
+    return (
+        f"{f'{scope}/{name}'!r} was logged again at step {step}, and only a step's first value is "
+        f"kept. Set logging.{setting}=0 to keep them all, or logging.reduce=mean for their mean"
+    )
+
+
 class Gate:
     """Shut for the steps strictly between `low` and `high`.
 
     tianshou's calls pass once `step - last >= interval`, with `last` starting at -1. `log()`
     passes on its first call, at the step that it has just written, and at any step that is an
-    interval away in either direction.
+    interval away in either direction. An interval of 0 takes every call.
     """
 
-    __slots__ = ("high", "interval", "last", "low", "ordered")
+    __slots__ = ("high", "interval", "last", "low", "names", "ordered")
 
     def __init__(self, setting: str | None, interval: int) -> None:
         self.ordered = is_scoped(setting)
         self.interval = interval
         self.last: int | None = None
+        #: The names that were written at the step `last`, if they are known.
+        self.names: set[str] | None = None
         self.low: float = -math.inf
         self.high: float = -math.inf
         self.move(None)
 
     def move(self, last: int | None) -> None:
         """Note the step of the last written record."""
-        self.last = last
-        if self.ordered:
+        self.last, self.names = last, self.names if last == self.last else None
+        if self.ordered and self.interval:
             self.high = (-1 if last is None else last) + self.interval
-        elif last is None:
+        elif last is None or self.ordered:
             self.low = self.high = -math.inf
         else:
             self.low, self.high = last - self.interval, last + self.interval

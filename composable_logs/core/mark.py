@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from composable_logs.core.record import as_step
@@ -63,6 +64,12 @@ class Mark:
     @property
     def was_made_alone(self) -> bool:
         return self.id.startswith(Mark.of_counters(self.counters).id)
+
+    def file(self, run_dir: Path) -> Path | None:
+        """Where the checkpoint is now, as the run may have been moved."""
+        if self.path is None or self.path_in_run is None:
+            return None if self.path is None else Path(self.path)
+        return run_dir / self.path_in_run
 
     def counter(self, axis: str) -> int | None:
         return {

@@ -15,7 +15,7 @@ from composable_logs.host.status import status_after
 class OpenRun(Protocol):
     """What the process needs of an attempt."""
 
-    def close(self, status: Status) -> None: ...
+    def close(self, status: Status, error: BaseException | None = None) -> None: ...
 
     def on_sigterm(self) -> None:
         """SIGTERM has come, and the app's own handler decides what follows."""
@@ -57,11 +57,11 @@ def open_runs() -> list[OpenRun]:
     return list(_open)
 
 
-def close_all(runs: list[OpenRun], status: Status) -> None:
+def close_all(runs: list[OpenRun], status: Status, cause: BaseException | None = None) -> None:
     """For runs that their owner left open. There is nobody to raise an error to."""
     for run in runs:
         try:
-            run.close(status)
+            run.close(status, cause)
         except Exception as error:
             warn(f"a run could not be closed cleanly: {error}")
 
@@ -69,8 +69,9 @@ def close_all(runs: list[OpenRun], status: Status) -> None:
 def close_at_exit() -> None:
     # At a prompt, the last traceback is one that the user has long since got past.
     unhandled = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    status = status_after(sys.exception() or unhandled or _exits.ending())
-    close_all(list(_hooked), "interrupted" if _sigterm.app_is_stopping else status)
+    cause = sys.exception() or unhandled or _exits.ending()
+    status = "interrupted" if _sigterm.app_is_stopping else status_after(cause)
+    close_all(list(_hooked), status, cause)
 
 
 def _flush_all() -> None:

@@ -3,14 +3,21 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal, TypeAlias
 
 from composable_logs.core import disk
-from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.errors import ConfigError, LoggingError, Warnings, suggest
 from composable_logs.core.mark import Counters
 from composable_logs.core.options import PathText
+from composable_logs.core.schema import checked
+from composable_logs.journal.chain import Known
+from composable_logs.journal.history import DIR_NAME, History, Scanner
 from composable_logs.manager.manager import LoggerManager
+from composable_logs.restore.best import Scores
+from composable_logs.run.manifest import FILE_NAME, Manifest
 from composable_logs.run.ranks import Launch
+
+Mode: TypeAlias = Literal["max", "min"]
 
 
 def restored_file(manager: LoggerManager) -> Path | None:
@@ -24,11 +31,18 @@ def restored_file(manager: LoggerManager) -> Path | None:
 
 
 class CheckpointFiles:
-    """One file a mark, named after its counters."""
+    """One file a mark, named after its counters. The last few stay, and perhaps the best."""
 
     def __init__(
-        self, manager: LoggerManager, suffix: str, keep: int | None, root_dir: PathText | None
+        self,
+        manager: LoggerManager,
+        suffix: str,
+        keep: int | None,
+        root_dir: PathText | None,
+        best: str | None,
+        mode: str,
     ) -> None:
+        checked("", {"best": best, "mode": mode}, {"best": str | None, "mode": Mode})
         if keep is not None and (type(keep) is not int or keep < 2):
             raise ConfigError(
                 f"keep is {keep!r}. Give 2 or more, or None for all: a run that is killed before "
@@ -36,6 +50,13 @@ class CheckpointFiles:
             )
         self._manager, self._suffix, self._keep = manager, suffix, keep
         self._root = None if root_dir is None else Path(root_dir).expanduser().absolute()
+        self._best = None if best is None else _BestSoFar(manager, best, mode)
+
+    def best_path(self) -> str | None:
+        if self._best is None:
+            raise ConfigError("best_path needs a metric, as in best='test/accuracy'")
+        self._manager.flush()
+        return str(file) if (file := self._best.file()) else None
 
     def write(self, counters: Counters, dump: Callable[[BinaryIO], object]) -> str | None:
         """The work of a `save_checkpoint_fn`. Only rank 0 touches a file."""
@@ -48,6 +69,8 @@ class CheckpointFiles:
             disk.make_dir(home)
             with disk.replacing(path) as file:
                 dump(file)
+            if self._best:
+                self._best.declare()
             self._prune(path)
         return str(path)
 
@@ -60,7 +83,47 @@ class CheckpointFiles:
         by_age = sorted((tuple(map(int, m.groups())), path) for m, path in matches if m)
         files = [path for _, path in by_age]
         # The newest has no mark yet, so a kill now leaves the run to resume from this one.
-        marked = Path(self._manager.checkpoint_path or "").name
-        for path in files[: files.index(newest) + 1][: -self._keep]:
-            if path.name != marked:
+        spared = {Path(self._manager.checkpoint_path or "").name}
+        old = files[: files.index(newest) + 1][: -self._keep]
+        if old and self._best:
+            spared.add(best.name if (best := self._best.file(expected=True)) else "")
+        for path in old:
+            if path.name not in spared:
                 path.unlink()
+
+
+class _BestSoFar:
+    """Follows the journal, so that finding the best checkpoint reads each record once."""
+
+    def __init__(self, manager: LoggerManager, metric: str, mode: str) -> None:
+        self._manager, self._metric, self._mode = manager, metric, mode
+        self._scanner: Scanner | None = None
+        self._scores, self._rewind = Scores(metric, mode), 0
+        self._warnings = Warnings()
+
+    def declare(self) -> None:
+        self._manager._ready().note_best(self._metric, self._mode)
+
+    def file(self, *, expected: bool = False) -> Path | None:
+        """With `expected`, a warning says so if there is none."""
+        run_dir, found = self._manager.run_dir, None
+        if (run_dir / FILE_NAME).is_file():
+            self._read_on(run := Manifest.read(run_dir), run_dir)
+            found = self._scores.best(run_dir, run.fork_mark)
+        if found is None and expected:
+            self._warnings.once(
+                f"no checkpoint has a value of {self._metric!r} so far, so old ones are deleted "
+                f"and none is kept as the best. {suggest(self._metric, self._scores.names)}",
+                "no value",
+            )
+        return found.mark.file(run_dir) if found else None
+
+    def _read_on(self, run: Manifest, run_dir: Path) -> None:
+        entries = self._scanner.new_entries() if self._scanner else []
+        if self._scanner is None or any(entry.head.rewind != self._rewind for entry in entries):
+            known = Known(run.journal_end, run.journal_segments)
+            self._scanner = Scanner(run_dir / DIR_NAME, 0, known)
+            history = History(run_dir / DIR_NAME, self._scanner.new_entries())
+            self._scores, self._rewind = Scores(self._metric, self._mode), history.rewind
+            entries = history.entries
+        self._scores.read(entries)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import NO_STATE
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
@@ -23,16 +24,31 @@ def is_first_training(manager: LoggerManager) -> bool:
     return manager not in _trained
 
 
+def is_appending(manager: LoggerManager) -> bool:
+    return bool(manager._settings.append_to)
+
+
+def step_of_checkpoint(manager: LoggerManager) -> int:
+    """Where an evaluation belongs that a trainer logs at step 0, as it has not trained."""
+    mark = manager._mark() if is_appending(manager) else None
+    return (mark.step or 0) if mark else 0
+
+
 def start_at(manager: LoggerManager, loaded: Progress | None) -> None:
     """Take the logs back to the checkpoint that a training starts from.
 
-    With none, a resumed run starts again from zero. A second training in one attempt adds to the
-    first.
+    With none, a resumed run or a fork starts again from zero. A second training in one attempt
+    adds to the first.
     """
+    if is_appending(manager):
+        raise LoggingError(
+            "logging.append_to only adds results, and the trainer has begun to train. For that, "
+            "use logging.resume or logging.fork_from"
+        )
     run = manager._ready().run
     if loaded is not None:
         manager.resume_at(*loaded[:3], step=loaded.step)
-    elif is_first_training(manager) and run is not None and run.previous is not None:
+    elif is_first_training(manager) and run is not None and run.has_a_past:
         manager.resume_at(*NO_STATE)
     _trained.add(manager)
 

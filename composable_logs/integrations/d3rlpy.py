@@ -5,6 +5,7 @@ from typing import Any
 import d3rlpy
 
 from composable_logs.integrations._checkpoints import restored_file
+from composable_logs.integrations._optimizers import warn_of_old_rates
 from composable_logs.manager.manager import LoggerManager
 
 __all__ = ["restore"]
@@ -17,4 +18,10 @@ def restore(manager: LoggerManager, device: bool | int | str = False) -> tuple[A
     """
     _, _, steps = manager.restore_data()
     path = restored_file(manager)
-    return (None, 0) if path is None else (d3rlpy.load_learnable(str(path), device), steps)
+    if path is None:
+        return None, 0
+    algo = d3rlpy.load_learnable(str(path), device)
+    rates = [value for key, value in vars(algo.config).items() if key.endswith("learning_rate")]
+    remedy = "For the new one, build the algorithm from a new config, and use copy_q_function_from"
+    warn_of_old_rates(manager, rates, f"{remedy} and copy_policy_from")
+    return algo, steps

@@ -11,7 +11,16 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from composable_logs.core.errors import warn
 from composable_logs.core.record import DEFAULT_SCOPE
-from composable_logs.integrations._following import Progress, log_as_of, mark, mark_end, start_at
+from composable_logs.integrations._following import (
+    Progress,
+    is_appending,
+    log_as_of,
+    mark,
+    mark_end,
+    start_at,
+    step_of_checkpoint,
+)
+from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
 from composable_logs.integrations._summaries import Summaries
 from composable_logs.manager.manager import LoggerManager
 
@@ -79,6 +88,7 @@ class LightningLogger(Logger):
             trainer.callbacks = [self._hooks, *trainer.callbacks]
             loaded = trainer._checkpoint_connector._loaded_checkpoint
             self._hooks.on_load_checkpoint(trainer, model, loaded)
+        self._hooks.note_what_is_loaded(trainer)
 
     def after_save_checkpoint(self, checkpoint_callback: ModelCheckpoint) -> None:
         if self._hooks.trainer is None:
@@ -96,23 +106,38 @@ class LightningLogger(Logger):
     def _log(self, metrics: Mapping[str, Any], step: int | None) -> None:
         trainer = self._hooks.trainer
         own = _logged_step(trainer) if trainer else 0
-        if step is None or trainer is None or trainer.state.fn != TrainerFn.FITTING:
+        if is_appending(self.manager) and step in (None, own):
+            self._log_at_checkpoint(metrics)
+        elif step is None or trainer is None or trainer.state.fn != TrainerFn.FITTING:
             self.manager.log(metrics, own if step is None else step)
         else:  # `self.log("step", ...)` may have chosen it, so it may say nothing of the progress
             log_as_of(self.manager, metrics, step, own)
+
+    def _log_at_checkpoint(self, metrics: Mapping[str, Any]) -> None:
+        """A Trainer that only evaluates counts from zero. The `epoch` that it adds is no result."""
+        loaded = self._hooks.loaded
+        results = {name: value for name, value in metrics.items() if name != "epoch"}
+        self.manager.log(results, loaded.step if loaded else step_of_checkpoint(self.manager))
 
 
 class _Hooks(Callback):
     def __init__(self, manager: LoggerManager) -> None:
         self.trainer: Trainer | None = None
+        #: Of the checkpoint that the Trainer has loaded for its present call, if it has.
+        self.loaded: Progress | None = None
         self._manager = manager
         #: The dataloader whose batch has just been evaluated.
         self._evaluated: int | None = None
         #: The batches of each validation dataloader before the checkpoint that was loaded.
         self._validated: dict[int, int] = {}
+        self._rates_are_checked = True
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.trainer, self._evaluated = trainer, None
+
+    def note_what_is_loaded(self, trainer: Trainer) -> None:
+        ours = trainer._checkpoint_connector._loaded_checkpoint.get(_KEY)
+        self.loaded = Progress(*ours["progress"]) if ours else None
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -138,6 +163,17 @@ class _Hooks(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         start_at(self._manager, None)
+        self._rates_are_checked = False
+
+    def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if self._rates_are_checked:  # only now, as the module's own hooks come after ours
+            return
+        self._rates_are_checked = True
+        groups = [
+            g for optimizer in trainer.optimizers for g in settings_of(optimizer.param_groups)
+        ]
+        remedy = "For the new one, set it in the optimiser's groups in the module's on_train_start"
+        warn_of_old_rates(self._manager, [group.get("lr") for group in groups], remedy)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mark_end(self._manager, _progress(trainer))

@@ -13,8 +13,9 @@ from composable_logs.core.errors import ConfigError
 from composable_logs.core.mark import Counters
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.options import PathText
-from composable_logs.integrations._checkpoints import CheckpointFiles
+from composable_logs.integrations._checkpoints import CheckpointFiles, Mode
 from composable_logs.integrations._following import Progress, is_first_training, start_at
+from composable_logs.integrations._optimizers import warn_of_old_rates
 from composable_logs.integrations._summaries import close_figure, image
 from composable_logs.manager.manager import LoggerManager
 
@@ -67,7 +68,7 @@ class SB3Checkpoint(BaseCallback):
     """Saves the model through `save_data`: between rollouts once `every` timesteps, and at the end.
 
     `learn(reset_num_timesteps=False)` on a loaded model takes the logs back to that model.
-    `keep` and `root_dir` are as for `Checkpointer`; `include` goes to `model.save`.
+    `keep`, `root_dir`, `best` and `mode` are as for `Checkpointer`; `include` goes to `model.save`.
     """
 
     def __init__(
@@ -78,13 +79,20 @@ class SB3Checkpoint(BaseCallback):
         keep: int | None = 3,
         root_dir: PathText | None = None,
         include: Sequence[str] = (),
+        best: str | None = None,
+        mode: Mode = "max",
     ) -> None:
         if every < 1:
             raise ConfigError(f"every is a number of timesteps, 1 or more, not {every!r}")
         super().__init__()
         self._manager, self._every, self._include = manager, every, include
-        self._files = CheckpointFiles(manager, ".zip", keep, root_dir)
+        self._files = CheckpointFiles(manager, ".zip", keep, root_dir, best, mode)
         self._saved_at = 0
+
+    @property
+    def best_path(self) -> str | None:
+        """The checkpoint that is the best so far; None if none has a value of the metric."""
+        return self._files.best_path()
 
     def _on_training_start(self) -> None:
         undumped = vars(self.model).pop(_UNDUMPED, None)
@@ -93,6 +101,8 @@ class SB3Checkpoint(BaseCallback):
         start_at(self._manager, Progress(*self._counters(), steps) if loaded else None)
         for key, value, excluded in (loaded and undumped) or ():
             self.logger.record(key, value, tuple(excluded))
+        remedy = "For the new one, give it to load(), as in PPO.load(path, env, learning_rate=...)"
+        warn_of_old_rates(self._manager, [self.model.learning_rate], remedy)
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps // self._every > self._saved_at // self._every:

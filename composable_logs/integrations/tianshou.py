@@ -11,6 +11,7 @@ from tianshou.highlevel.logger import LoggerFactory
 
 from composable_logs.config.build import build_manager
 from composable_logs.config.compose import compose
+from composable_logs.core.errors import ConfigError
 from composable_logs.core.options import PathText
 from composable_logs.manager.manager import LoggerManager
 
@@ -46,6 +47,9 @@ class TianshouLoggerFactory(LoggerFactory):
         config_dict: dict[str, Any] | None = None,
     ) -> LoggerManager:
         options: dict[str, Any] = {**self._options, "resume": False, "resume_epoch": None}
+        for key in ("append_to", "fork_from"):
+            if options.get(key):
+                raise ConfigError(f"logging.{key} needs a trainer that can resume; this API cannot")
         options["experiment_name"] = options.get("experiment_name") or experiment_name
         manager = build_manager(params=_params(config_dict or {}), **options)
         if (config_dict or {}).get("experiment_config", {}).get("train"):

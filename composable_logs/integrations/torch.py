@@ -1,17 +1,18 @@
 """For a training loop of your own: statistics of a module, and checkpoints."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 
-from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
 from composable_logs.core.mark import NO_STATE, Counters
 from composable_logs.core.media import Histogram
 from composable_logs.core.options import PathText
-from composable_logs.integrations._checkpoints import CheckpointFiles, restored_file
+from composable_logs.integrations import _optimizers
+from composable_logs.integrations._checkpoints import CheckpointFiles, Mode, restored_file
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.ranks import Launch
 
@@ -66,6 +67,7 @@ class Checkpointer:
     `objects` are by name, and each has `state_dict` and `load_state_dict` or is a
     `torch.Generator`. A file is written whole or not at all, by rank 0 alone, into
     `<run_dir>/checkpoints/` or `<root_dir>/<run name>/`. The last `keep` stay; None keeps all.
+    With `best`, a logged metric, so does the one at which that was at its `mode`.
     """
 
     def __init__(
@@ -75,12 +77,25 @@ class Checkpointer:
         *,
         keep: int | None = 3,
         root_dir: PathText | None = None,
+        best: str | None = None,
+        mode: Mode = "max",
     ) -> None:
         for name, item in objects.items():
             if not isinstance(item, torch.Generator) and not hasattr(item, "load_state_dict"):
                 raise ConfigError(f"{name!r} cannot be checkpointed: it has no load_state_dict")
         self._manager, self._objects = manager, dict(objects)
-        self._files = CheckpointFiles(manager, ".pt", keep, root_dir)
+        self._files = CheckpointFiles(manager, ".pt", keep, root_dir, best, mode)
+        #: The settings that the optimisers were built with, before any checkpoint replaces them.
+        self._as_built = {
+            name: _optimizers.settings_of(item.param_groups)
+            for name, item in objects.items()
+            if isinstance(item, torch.optim.Optimizer)
+        }
+
+    @property
+    def best_path(self) -> str | None:
+        """The checkpoint that is the best so far; None if none has a value of the metric."""
+        return self._files.best_path()
 
     def save(self, epoch: int, env_step: int, gradient_step: int) -> None:
         """The manager's `save_data`, with a checkpoint."""
@@ -90,35 +105,70 @@ class Checkpointer:
         """A `save_checkpoint_fn`, for a trainer that calls `save_data` itself."""
         return self._files.write((epoch, env_step, gradient_step), self._dump)
 
-    def restore(self) -> Counters:
+    def restore(
+        self, *, only: Collection[str] | None = None, keep_settings: bool = False
+    ) -> Counters:
         """The manager's `restore_data`, with that checkpoint loaded if there is one.
+
+        `only` names the objects to load. With `keep_settings`, a setting such as `lr` that an
+        optimiser was built with wins over the checkpoint's, if it was another then.
 
         It runs no code from the file. Ranks other than 0 keep their own random state.
         """
+        names = [only] if isinstance(only, str) else list(self._objects if only is None else only)
+        for name in set(names) - self._objects.keys():
+            raise ConfigError(f"only has {name!r}. {suggest(name, self._objects)}")
         counters = self._manager.restore_data()
         if (path := restored_file(self._manager)) is None:
             if counters != NO_STATE:
                 raise LoggingError(f"the run's mark at epoch {counters[0]} names no checkpoint")
             return counters
         saved = torch.load(path, map_location="cpu", weights_only=True)
-        if missing := self._objects.keys() - saved["objects"].keys():
+        if missing := set(names) - saved["objects"].keys():
             raise LoggingError(f"{path} has no {', '.join(map(repr, sorted(missing)))}")
         is_writer = Launch.detect().rank == 0
-        for name, item in self._objects.items():
+        chosen = {name: item for name, item in self._objects.items() if name in names}
+        for name, item in chosen.items():
             if not isinstance(item, torch.Generator):
                 item.load_state_dict(saved["objects"][name])
             elif is_writer:
                 item.set_state(saved["objects"][name])
         if is_writer:
             _set_random_state(saved["random"])
+        self._settle_settings(chosen, saved, keep_settings)
         return counters
+
+    def _settle_settings(self, loaded: dict[str, Any], saved: dict[str, Any], keep: bool) -> None:
+        run = self._manager._open().run
+        for name in loaded.keys() & self._as_built.keys():
+            groups, then = loaded[name].param_groups, saved.get("as_built", {}).get(name)
+            if then is None:  # an older file, in which the loop may have moved the rate
+                then = _optimizers.settings_of(groups) if run and run.changed_params() else []
+            changes = list(_optimizers.changes(then, self._as_built[name]))
+            for number, *change in changes if keep else ():
+                _optimizers.apply_change(groups[number], *change)
+            for item in loaded.values() if keep and changes else ():
+                _optimizers.follow_optimizer(item)
+            if changes and not keep:
+                self._as_built[name] = then
+            if changes and not keep and run:
+                _, key, old, new = changes[0]
+                warn(
+                    f"{name!r} was built with {key}={new}, and goes on with the checkpoint's "
+                    f"{old}. For the new value, call restore(keep_settings=True), or load only "
+                    "some objects, as in restore(only=['model'])"
+                )
+        others = [saved["objects"][name] for name in loaded.keys() - self._as_built.keys()]
+        remedy = "Set the new rate after restore(), or load only some objects: restore(only=[...])"
+        _optimizers.warn_of_old_rates(self._manager, _optimizers.rates_in(others), remedy)
 
     def _dump(self, file: BinaryIO) -> None:
         states = {
             name: item.get_state() if isinstance(item, torch.Generator) else item.state_dict()
             for name, item in self._objects.items()
         }
-        torch.save({"objects": _loadable(states), "random": _random_state()}, file)
+        more = {"random": _random_state(), "as_built": self._as_built}
+        torch.save({"objects": _loadable(states), **more}, file)
 
 
 def _loadable(state: Any) -> Any:

@@ -8,7 +8,14 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.integrations.integration_utils import rewrite_logs
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from composable_logs.integrations._following import Progress, mark, mark_end, start_at
+from composable_logs.integrations._following import (
+    Progress,
+    mark,
+    mark_end,
+    start_at,
+    step_of_checkpoint,
+)
+from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
 from composable_logs.manager.manager import LoggerManager
 
 __all__ = ["TransformersCallback"]
@@ -31,11 +38,18 @@ class TransformersCallback(TrainerCallback):
         if to_dict := getattr(getattr(kwargs.get("model"), "config", None), "to_diff_dict", None):
             params["model_config"] = to_dict()
         self.manager.log_params(params)
+        groups = settings_of(getattr(kwargs.get("optimizer"), "param_groups", ()))
+        remedy = (
+            "For the new one, set lr and initial_lr in the optimizer's groups, and the base_lrs"
+        )
+        rates = [group.get("lr") for group in groups]
+        warn_of_old_rates(self.manager, rates, f"{remedy} of the scheduler, in on_train_begin")
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        self.manager.log(rewrite_logs(kwargs.get("logs") or {}), state.global_step)  # type: ignore[no-untyped-call]
+        step = state.global_step or step_of_checkpoint(self.manager)
+        self.manager.log(rewrite_logs(kwargs.get("logs") or {}), step)  # type: ignore[no-untyped-call]
         self._flush_before_save(args, state, control)
 
     def on_save(

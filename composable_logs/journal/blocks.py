@@ -29,6 +29,7 @@ _CELL = np.dtype("<i8")
 _OPTIONAL: dict[str, Any] = dict.fromkeys(["gate", "origin", "as_of"]) | {
     "reduced": False,
     "late": False,
+    "appended": False,
 }
 
 
@@ -178,6 +179,19 @@ def _shape(table: dict[str, Any]) -> Shape:
         raise ValueError("a child took a column that is not there")
     more = {key: table.get(key, usual) for key, usual in _OPTIONAL.items()}
     return Shape(table["scope"], table["axis"], names=names, types=types, takers=takers, **more)
+
+
+def pictures_of(entry: Entry, on_damage: OnDamage) -> dict[str, bytes]:
+    """The images that a block names, by their hashes."""
+    found = {}
+    for table in tables_in(entry, on_damage):
+        for value in (value for column in table.others for value in column):
+            if isinstance(value, dict) and value.get("type") == "image":
+                try:
+                    found[value["sha256"]] = images.load(entry.path.parent, value["sha256"])
+                except Damage as damage:
+                    on_damage(damage)
+    return found
 
 
 def taken_by(taker: str, tables: Sequence[Table], on_damage: OnDamage) -> list[Record]:

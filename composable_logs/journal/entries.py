@@ -38,9 +38,11 @@ class Kind(IntEnum):
     RESTART = 6
     #: Ends an import, with the position of each store that was read, and those left incomplete.
     IMPORT = 7
+    #: A block of records that a script has appended. No rewind abandons them.
+    APPENDED_BLOCK = 8
 
 
-BLOCKS = (Kind.BLOCK, Kind.LATE_BLOCK)
+BLOCKS = (Kind.BLOCK, Kind.LATE_BLOCK, Kind.APPENDED_BLOCK)
 
 
 class Head(NamedTuple):

@@ -38,4 +38,6 @@ def load(journal_dir: Path, digest: str) -> bytes:
 def _path(journal_dir: Path, digest: str) -> Path:
     if not _DIGEST.fullmatch(digest):
         raise Damage(f"{journal_dir} names an image {digest!r:.80}, which is no hash")
-    return journal_dir / "media" / f"{digest}.png"
+    # A script that appends keeps its images with the run's.
+    is_a_script = journal_dir.parent.parts[-2:] == ("journal", "appended")
+    return (journal_dir.parents[1] if is_a_script else journal_dir) / "media" / f"{digest}.png"

@@ -41,6 +41,8 @@ class Shape:
     late: bool = False
     #: The trainer's own step at the call, if the record was logged at another.
     as_of: int | None = None
+    #: Whether a script appended the record. It then passes every gate, and moves none.
+    appended: bool = False
 
     @cached_property
     def packer(self) -> struct.Struct:
@@ -65,7 +67,8 @@ class Note(NamedTuple):
     body: Mapping[str, Any] | None = None
 
 
-#: A shape, the packed numbers and the other values. A note travels as `(None, b"", note)`.
+#: A shape, the packed numbers and the other values. A note travels as `(None, b"", note)`,
+#: and so does an entry that is copied as it is.
 Row: TypeAlias = tuple[Shape | None, bytes, Any]
 
 
@@ -117,13 +120,15 @@ class ShapeCache:
         reduced: bool = False,
         late: bool = False,
         as_of: int | None = None,
+        appended: bool = False,
     ) -> Row:
         columns = record.scope, record.axis, gate, record.names, types_of(record.values)
-        key = (*columns, *takers.items(), origin, reduced, late, as_of)
+        flags = origin, reduced, late, as_of, appended
+        key = (*columns, *takers.items(), *flags)
         if (shape := self._shapes.get(key)) is None:
             if len(self._shapes) > _MOST_CACHED_SHAPES:
                 self._shapes.clear()
-            shape = self._shapes[key] = Shape(*columns, takers, origin, reduced, late, as_of)
+            shape = self._shapes[key] = Shape(*columns, takers, *flags)
         return row_of(shape, record)
 
     def copy(self, shape: Shape, record: Record, takers: Mapping[str, Columns]) -> Iterator[Row]:
@@ -136,7 +141,10 @@ class ShapeCache:
             takers = {n: places for n in own if (places := places_of(record, own[n])) != ()}
         if takers:
             yield self.row(
-                record, shape.gate, takers, shape.origin, reduced=shape.reduced, as_of=shape.as_of
+                *(record, shape.gate, takers, shape.origin),
+                reduced=shape.reduced,
+                as_of=shape.as_of,
+                appended=shape.appended,
             )
 
 

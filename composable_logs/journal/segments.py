@@ -20,6 +20,7 @@ from composable_logs.journal.history import History
 from composable_logs.journal.rows import Note, Row, note_row
 
 _SEGMENT_BYTES = 64 << 20
+_UNWRITTEN = "unwritten.segment"
 
 
 class Draft(NamedTuple):
@@ -35,27 +36,50 @@ class Draft(NamedTuple):
 def drafts_of(rows: Iterable[Row]) -> Iterator[Draft]:
     """Rows cut into blocks, with the notes in their places between them."""
     block: list[Row] = []
-    room, late = 1.0, False
+    room, kind = 1.0, Kind.BLOCK
     for shape, alike in groupby(rows, itemgetter(0)):
         for row in alike:
-            if block and (shape is None or room <= 0):
-                yield _block(block, late=late)
-                block, room, late = [], 1.0, False
+            fits = shape is not None and shape.appended == (kind == Kind.APPENDED_BLOCK)
+            if block and (room <= 0 or not fits):
+                yield _block(block, kind)
+                block, room, kind = [], 1.0, Kind.BLOCK
             if shape is None:
-                yield _note(row[2])
+                yield row[2] if isinstance(row[2], Draft) else _note(row[2])
                 continue
             before, most = len(block), shape.rows_per_block
             block.append(row)
             block += islice(alike, math.ceil(room * most) - 1)  # noqa: B031
-            room, late = room - (len(block) - before) / most, late or shape.late
+            room -= (len(block) - before) / most
+            if shape.appended or shape.late:
+                kind = Kind.APPENDED_BLOCK if shape.appended else Kind.LATE_BLOCK
     if block:
-        yield _block(block, late=late)
+        yield _block(block, kind)
 
 
-def _block(rows: list[Row], *, late: bool) -> Draft:
+def copy_of(entry: Entry, on_damage: blocks.OnDamage) -> Row:
+    """An entry of another journal, with its images."""
+    meta, body = map(bytes, entry.read())
+    pictures = blocks.pictures_of(entry, on_damage) if b'"sha256"' in meta else {}
+    return None, b"", Draft(entry.head.kind, entry.head.rows, len(meta), meta + body, pictures)
+
+
+def with_rows(history: History, rows: Iterable[Row]) -> History:
+    """For reading: a journal as it will be once it has these rows. Nothing is written."""
+    added, rewind = [], (history.rewind, history.kept)
+    for number, draft in enumerate(drafts_of(rows), history.end + 1):
+        head = _head(draft, 0, number, rewind)
+        added.append(Entry(head, history.dir / _UNWRITTEN, 0, draft.payload))
+    return History(history.dir, [*history.written, *added])
+
+
+def _head(draft: Draft, attempt: int, number: int, rewind: tuple[int, int]) -> Head:
+    sizes = draft.meta_size, len(draft.payload) - draft.meta_size
+    return Head(draft.kind, attempt, number, *rewind, draft.rows, *sizes, crc32c(draft.payload))
+
+
+def _block(rows: list[Row], kind: Kind) -> Draft:
     pictures: dict[str, bytes] = {}
     meta, body = blocks.encode(rows, pictures)
-    kind = Kind.LATE_BLOCK if late else Kind.BLOCK
     return Draft(kind, len(rows), len(meta), meta + body, pictures)
 
 
@@ -85,7 +109,7 @@ class Segments:
     def add(self, draft: Draft) -> Entry:
         """If this raises, the same draft can be added again, and goes into a new segment."""
         self._store_pictures(draft)
-        head = self._head(draft, self.end + 1, self._rewind)
+        head = _head(draft, self._attempt, self.end + 1, self._rewind)
         path, offset, self._path = self._path, self._size, None
         if path is not None and not _has_size(path, offset):
             path, self.harmed = None, path
@@ -119,7 +143,7 @@ class Segments:
         with disk.replacing(path, draft_name=f".rank{self._rank}.draft") as file:
             for draft in (draft for part in parts for draft in part):
                 self._store_pictures(draft)
-                head = self._head(draft, number := number + 1, rewind)
+                head = _head(draft, self._attempt, number := number + 1, rewind)
                 file.write(entries.pack_head(head, path) + draft.payload)
                 progress()
             self.sync()
@@ -133,11 +157,6 @@ class Segments:
             with suppress(FileNotFoundError):  # a reader finds that it is gone, and says so
                 disk.sync(path)
         self._unsynced, self.synced = set(), self.end
-
-    def _head(self, draft: Draft, number: int, rewind: tuple[int, int]) -> Head:
-        sizes = draft.meta_size, len(draft.payload) - draft.meta_size
-        crc = crc32c(draft.payload)
-        return Head(draft.kind, self._attempt, number, *rewind, draft.rows, *sizes, crc)
 
     def _new_path(self) -> Path:
         self._make_dir()

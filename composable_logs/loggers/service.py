@@ -67,6 +67,10 @@ class ServiceLogger(Store):
     def _settle(self, run: RunInfo) -> tuple[str, dict[str, Any], dict[str, str]]:
         """The remote run's name, the client's options, and what only the environment may hold."""
 
+    def credentials(self, run: RunInfo) -> dict[str, str]:
+        """What a sender needs in its environment."""
+        return self._settle(run)[2]
+
     def start(self, run: RunInfo) -> None:
         self._run, self._outbox, self._writing = run, Outbox(self.log_dir), False
         before = self._outbox.order() if self._outbox.has_order() else None
@@ -159,7 +163,11 @@ class ServiceLogger(Store):
             why = sender and sender.trouble()
             why = why or f"logger.{self.kind}.close_timeout, {self.close_timeout:g} s, is over"
             place = (self._run and self._run.dir) or self.log_dir
-            warn(
-                f"{SERVICE_NAMES[self.kind]} still lacks {left} ({why}). Nothing is lost. To send "
-                f"the rest, run: composable-logs sync {shlex.quote(str(place))}"
-            )
+            warn(lack_warning(self.kind, left, why, place))
+
+
+def lack_warning(service: str, left: str, why: str, run_dir: Path) -> str:
+    return (
+        f"{SERVICE_NAMES[service]} still lacks {left} ({why}). Nothing is lost. To send the rest, "
+        f"run: composable-logs sync {shlex.quote(str(run_dir))}"
+    )

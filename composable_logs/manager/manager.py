@@ -30,11 +30,12 @@ from composable_logs.pipeline.stream import Stream
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.job import Job, split_params
 from composable_logs.run.params import plain_params
-from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RUN_SCHEMA, RunOptions, RunSettings
 
 #: Every `logging.*` key, with its type.
 SCHEMA = CHILD_SCHEMA | RUN_SCHEMA
+#: What comparing a step can raise. The pipeline then says what is wrong with it.
+_NOT_A_STEP = TypeError, ValueError, RuntimeError
 
 
 class _Options(RouteOptions, RunOptions, total=False):
@@ -64,8 +65,9 @@ class LoggerManager(RunOwner):
         settings = RunSettings(**{key: value for key, value in given.items() if key in RUN_SCHEMA})
         job = _job or Job()
         if params is not None:
-            more, volatile = split_params(params, Secrets(settings.secret_keys))
-            job = replace(job, params=job.params | more, volatile=job.volatile | volatile)
+            more, volatile = split_params(params, settings.secrets)
+            kept = {k: v for k, v in job.volatile.items() if k.partition(".")[0] not in more}
+            job = replace(job, params=job.params | more, volatile=kept | volatile)
         defaults = {key: value for key, value in given.items() if key in CHILD_SCHEMA}
         super().__init__(loggers or (), settings, job, defaults)
         self._handling = sys.exception()
@@ -77,27 +79,52 @@ class LoggerManager(RunOwner):
         )
         self._logs: dict[str, Stream] = {}
 
-    # Records
+    # Records. Most calls are skipped, so each method makes that test itself, with no further call.
 
     def log_train_data(self, log_data: Any, step: int) -> None:
-        if type(step) is not int or step >= self._train.high:
-            self._take(self._train, log_data, step)
+        stream = self._train
+        try:
+            if step < stream.high and step > stream.top:
+                return
+        except _NOT_A_STEP:
+            pass
+        self._take(stream, log_data, step)
 
     def log_training_data(self, log_data: Any, step: int) -> None:
-        if type(step) is not int or step >= self._training.high:
-            self._take(self._training, log_data, step)
+        stream = self._training
+        try:
+            if step < stream.high and step > stream.top:
+                return
+        except _NOT_A_STEP:
+            pass
+        self._take(stream, log_data, step)
 
     def log_test_data(self, log_data: Any, step: int) -> None:
-        if type(step) is not int or step >= self._test.high:
-            self._take(self._test, log_data, step)
+        stream = self._test
+        try:
+            if step < stream.high and step > stream.top:
+                return
+        except _NOT_A_STEP:
+            pass
+        self._take(stream, log_data, step)
 
     def log_update_data(self, log_data: Any, step: int) -> None:
-        if type(step) is not int or step >= self._update.high:
-            self._take(self._update, log_data, step)
+        stream = self._update
+        try:
+            if step < stream.high and step > stream.top:
+                return
+        except _NOT_A_STEP:
+            pass
+        self._take(stream, log_data, step)
 
     def log_info_data(self, log_data: Any, step: int) -> None:
-        if type(step) is not int or step >= self._info.high:
-            self._take(self._info, log_data, step)
+        stream = self._info
+        try:
+            if step < stream.high and step > stream.top:
+                return
+        except _NOT_A_STEP:
+            pass
+        self._take(stream, log_data, step)
 
     def log(self, data: Any, step: int, scope: str = DEFAULT_SCOPE) -> None:
         """Log any other metrics, on the axis `step`."""
@@ -114,7 +141,7 @@ class LoggerManager(RunOwner):
 
     def log_params(self, params: Any) -> None:
         """Add a trainer's hyperparameters to the run's. They play no part in matching a run."""
-        self._ready().add_params(plain_params(params, Secrets(self._settings.secret_keys)))
+        self._ready().add_params(plain_params(params, self._settings.secrets))
 
     def adapter_factory(self) -> AdapterFactory:
         """What d3rlpy's `fit` and `fit_online` take as `logger_adapter`."""
@@ -236,7 +263,7 @@ class LoggerManager(RunOwner):
         if self._is_ready and len(self.loggers) > len(self._attached):
             warn("a logger was appended to .loggers after the first record, and got nothing")
         attempt = self._ready(to_log=True)
-        attempt.close(status or status_after(error, signalled=attempt.signalled))
+        attempt.close(status or status_after(error, signalled=attempt.signalled), error)
 
     # Starting
 

@@ -8,12 +8,12 @@ from typing import Any
 from composable_logs.children.child import Child
 from composable_logs.core.base import BaseLogger
 from composable_logs.core.errors import ConfigError
+from composable_logs.core.filters import Filter
 from composable_logs.core.options import CHILD_SCHEMA, INTERVALS
 from composable_logs.core.record import DEFAULT_AXIS, Record, usual_gate
 from composable_logs.core.schema import checked
 from composable_logs.loggers.backend import Backend
 from composable_logs.loggers.foreign import Foreign, ScopedChild, as_backend
-from composable_logs.pipeline.filters import Filter
 
 #: What a manager hands down to children that do not say otherwise.
 INHERITED = (*INTERVALS, "exclude_arrays", "flush_secs", "reduce", "on_error")

@@ -2,18 +2,21 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from composable_logs.attempt.appending import Appending
 from composable_logs.attempt.attempt import Attempt
 from composable_logs.children.child import Child
 from composable_logs.core.errors import ConfigError, LoggingError, suggest
 from composable_logs.core.mark import Mark
 from composable_logs.host import process
 from composable_logs.host.forks import Inbox
-from composable_logs.manager.members import Group, collect, named
+from composable_logs.manager.intake import take_in
+from composable_logs.manager.members import INHERITED, Group, collect, named
 from composable_logs.restore.choice import POLICIES
+from composable_logs.restore.forking import parent_for
 from composable_logs.run.job import Job
 from composable_logs.run.naming import run_name
 from composable_logs.run.ranks import Launch
@@ -41,6 +44,7 @@ class RunOwner(Group):
         self._opening = threading.RLock()
         self._attempt: Attempt | None = None
         self._attached: list[Any] = []
+        self._selected: list[Child] = []
         #: From the first record on, no child is added.
         self._is_ready = False
         #: The manager whose run this one has joined, and its name there.
@@ -53,14 +57,16 @@ class RunOwner(Group):
         if self._outer:
             outer, name = self._outer
             return self._root() / outer.run_dir.name if self.root_dir else outer.run_dir / name
-        run = self._open().run or self._followed
-        return run.dir if run else self._unclaimed_dir
+        if (directory := self._open().run_dir) is not None:
+            return directory
+        return self._followed.dir if self._followed else self._unclaimed_dir
 
     def _root(self) -> Path:
         return self._job.launch_dir / Path(self.root_dir or "logs").expanduser()
 
     def _members(self) -> list[tuple[str, Any]] | None:
-        return None if self._attempt and self._attempt.run else named(self.loggers, self._names)
+        has_a_run = self._attempt and self._attempt.run_dir
+        return None if has_a_run else named(self.loggers, self._names)
 
     def _children(self) -> list[Child]:
         """The children that have not been attached yet, checked."""
@@ -69,7 +75,7 @@ class RunOwner(Group):
         children = collect(self, fresh, Path(self._job.launch_dir))
         policy = self._settings.restore_from
         known = [*POLICIES, *dict(members), *(child.name for child in children)]
-        if members and policy not in known:
+        if members and policy not in known and not self._settings.append_to:
             raise ConfigError(f"logging.restore_from is {policy!r}. {suggest(policy, known)}")
         return children
 
@@ -88,19 +94,36 @@ class RunOwner(Group):
             sends = self._inbox.in_worker and to_log and self._inbox.owner_is_alive()
             if self._inbox.in_worker and not sends and self._attempt is None:
                 self._inbox.take_over()
+            self._selected += children
             if self._attempt and self._attempt.run:
                 self._attempt.attach(children)
             elif sends:
                 self._attempt = Attempt(None, children, self._settings, self._inbox)
-            elif children and (launch.rank == 0 or self._settings.ranks == "all"):
-                roots = [child.root for child in children if child.root and not child.fixed_dir]
-                run = Run(self._root(), roots, self._settings, self._job, launch)
-                self._attempt = Attempt(run, children, self._settings, self._inbox)
+            elif self._settings.append_to:
+                self._attempt = self._attempt or self._begin_appending(children)
             else:
-                self._attempt = Attempt(None, (), self._settings, self._inbox)
+                self._attempt = self._begin(children, launch)
             self._attached = list(self.loggers)
             self._adopt()
             return self._attempt
+
+    def _begin(self, children: list[Child], launch: Launch) -> Attempt:
+        settings, job = self._settings, self._job
+        if not children and settings.fork_from:
+            raise ConfigError("logging.fork_from makes a new run, which needs a backend in logger")
+        if not children or (launch.rank and settings.ranks != "all"):
+            return Attempt(None, (), settings, self._inbox)
+        roots = [child.root for child in children if child.root and not child.fixed_dir]
+        run = Run(self._root(), roots, settings, job, launch, partial(parent_for, settings, job))
+        attempt = Attempt(run, children, settings, self._inbox)
+        if not launch.rank:
+            attempt.after_close = partial(take_in, run.dir, self._selected, settings)
+        return attempt
+
+    def _begin_appending(self, children: list[Child]) -> Attempt:
+        options = {key: getattr(self, key) for key in INHERITED}
+        intake = partial(take_in, selected=self._selected, settings=self._settings, always=True)
+        return Appending(children, options, self._settings, self._job, self._inbox, intake)
 
     def _adopt(self) -> None:
         for name, logger in named(self.loggers, self._names):
@@ -130,7 +153,8 @@ class RunOwner(Group):
         attempt = self._open()
         if consulted:
             attempt.checkpoints.consult()
-        follows = attempt.run is None and attempt.recorder.mark is None and self._settings.resume
+        goes_on = self._settings.resume or self._settings.fork_from
+        follows = goes_on and attempt.run_dir is None and attempt.recorder.mark is None
         if follows and self._followed and (restored := self._followed.attempt["restored"]):
             return Mark.from_json(restored)
         return attempt.recorder.mark

@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from composable_logs.core import codec
+from composable_logs.core.filters import matches
 from composable_logs.core.gate import is_scoped
 from composable_logs.core.record import NUMBERS, Record, Value
-from composable_logs.pipeline.filters import matches
 from composable_logs.pipeline.taker import Taker
 
 
@@ -23,13 +24,20 @@ class Lane:
     def __init__(self, taker: Taker, scope: str, gate: str | None) -> None:
         self.taker, self.scope = taker, scope
         interval = taker.options[gate] if gate else None
-        self.ordered = is_scoped(gate) and interval is not None
         self.interval: int = interval or 0
+        #: Whether it follows tianshou's rule. An interval of 0 takes every call.
+        self.ordered = is_scoped(gate) and self.interval > 0
 
     def opens(self, last: int | None, step: int) -> bool:
-        if self.ordered:
-            return step - (-1 if last is None else last) >= self.interval
-        return last is None or step == last or abs(step - last) >= self.interval
+        if not self.ordered:
+            return last is None or step == last or abs(step - last) >= self.interval
+        distance = step - (-1 if last is None else last)
+        return (abs(distance) if self.taker.takes_any_order else distance) >= self.interval
+
+    def is_behind(self, state: Any, step: int) -> bool:
+        """Whether a call is held back because its step is before the last written one."""
+        last = self.last(state)
+        return self.ordered and not self.taker.takes_any_order and last is not None and step < last
 
     def next_step(self, state: Any) -> float:
         """Going forward, the first step that it wants to see."""
@@ -58,6 +66,8 @@ class Window(NamedTuple):
     cells: Mapping[str, tuple[str, Any, int]]
     #: The metrics that were reduced into the last written step.
     done: frozenset[str]
+    #: The values of the calls at the step `last`, until it is written. More calls may join them.
+    held: Record | None = None
 
 
 # A NaN wins `min` and `max`, as in numpy.
@@ -70,7 +80,10 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class ReducingLane(Lane):
-    """Folds every call into a window, and writes the window when the gate opens."""
+    """Folds every call into a window, and writes the window when the gate opens.
+
+    Under tianshou's rule a step is written once, so it is held until all of its calls have come.
+    """
 
     reduces = True
     start = Window(None, None, 0.0, {}, frozenset())
@@ -85,9 +98,11 @@ class ReducingLane(Lane):
     def fold(self, window: Window, call: Record) -> tuple[Window, list[Record]]:
         """The window after a call, and the records to write."""
         step, written = call.step, list[Record]()
-        if not self.ordered and window.seen == window.last != step:
+        if window.held and window.held.step != step:
+            window, written = self.release(window)
+        elif not self.ordered and window.seen == window.last != step:
             window, written = self.close(window)
-        last, done, cells = window.last, window.done, dict(window.cells)
+        last, done, held, cells = window.last, window.done, window.held, dict(window.cells)
         for name, value in call.items():
             if type(value) not in NUMBERS:
                 continue
@@ -95,25 +110,40 @@ class ReducingLane(Lane):
                 cells[name] = cell[0], _FOLDS[cell[0]](cell[1], value), cell[2] + 1
             elif (reducer := self._reducer(name)) != "last":
                 cells[name] = reducer, value, 1
-        if self.opens(last, step):
+        if self.ordered and self.opens(last, step):
+            last, done, held = step, frozenset(), call
+        elif self.ordered and step == last:
+            # Other metrics of the step just written belong to it, not to the next window.
+            values = dict(held.items()) if held else {}
+            values |= {k: v for k, v in call.items() if k not in values and k not in done}
+            held = call.with_items(values) if values else None
+        elif self.opens(last, step):
             # `log()` may be called again at this step, so the metrics that this call lacks wait
             # until the step moves on. Otherwise they would be written twice at one step.
-            due = list(cells) if self.ordered else [name for name in call.names if name in cells]
+            due = [name for name in call.names if name in cells]
             written.append(call.with_items(dict(call.items()) | _results(cells, due)))
             last, done = step, frozenset(due)
-        elif step == last and (due := [n for n in call.names if n in cells and n not in done]):
-            # Other metrics of the step just written belong to it, not to the next window.
-            written.append(call.with_items(_results(cells, due)))
-            done = done.union(due)
-        return Window(last, step, call.wall_time, cells, done), written
+        return Window(last, step, call.wall_time, cells, done, held), written
+
+    def release(self, window: Window) -> tuple[Window, list[Record]]:
+        """Write the step that is held, if there is one."""
+        if (held := window.held) is None:
+            return window, []
+        cells = dict(window.cells)
+        due = [name for name in cells if name not in window.done]
+        record = held.with_items(dict(held.items()) | _results(cells, due))
+        return window._replace(cells=cells, done=window.done.union(record.names), held=None), [
+            record
+        ]
 
     def close(self, window: Window) -> tuple[Window, list[Record]]:
         """Write what is still open."""
+        window, written = self.release(window)
         if not window.cells or window.seen is None:
-            return window, []
+            return window, written
         moment = Record(self.scope, self._axis, window.seen, window.seen_at, (), ())
         record = moment.with_items(_results(dict(window.cells), list(window.cells)))
-        return window._replace(last=window.seen, cells={}), [record]
+        return window._replace(last=window.seen, cells={}), [*written, record]
 
     def next_step(self, state: Window) -> float:
         return -math.inf
@@ -124,12 +154,14 @@ class ReducingLane(Lane):
     def dump(self, state: Window) -> dict[str, Any]:
         cells = {name: list(cell) for name, cell in state.cells.items()}
         seen = {"seen": state.seen, "seen_at": state.seen_at, "done": sorted(state.done)}
-        return {"last": state.last, **seen, "window": cells}
+        held = {"held": codec.to_json(state.held)} if state.held else {}
+        return {"last": state.last, **seen, "window": cells, **held}
 
     def load(self, stored: Mapping[str, Any]) -> Window:
         cells = {name: tuple(cell) for name, cell in stored.get("window", {}).items()}
         seen = stored.get("seen"), stored.get("seen_at", 0.0)
-        return Window(stored.get("last"), *seen, cells, frozenset(stored.get("done", ())))
+        held = codec.from_json(stored["held"]) if "held" in stored else None
+        return Window(stored.get("last"), *seen, cells, frozenset(stored.get("done", ())), held)
 
     def _reducer(self, name: str) -> str:
         """The first rule that matches."""

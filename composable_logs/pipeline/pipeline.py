@@ -18,6 +18,7 @@ from composable_logs.journal.rows import Row, Shape, part_of, row_of
 from composable_logs.pipeline.shapes import Layout, Quick
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
+from composable_logs.pipeline.unwritten import warn_of_a_repeat, warn_of_a_step_back
 
 #: Says whether a record may be logged.
 Guard: TypeAlias = Callable[[Stream, Record], bool]
@@ -96,9 +97,11 @@ class Pipeline:
         if type(step) is not int or step.bit_length() > 63:
             step = as_step(step)
         with self.lock:
-            if step <= stream.careful_until:
+            if step <= stream.careful_until or step < stream.high:
                 self.take_carefully(stream, data, step)
                 return
+            if step < stream.top:
+                warn_of_a_step_back(stream, step, self._warnings)
             layout = None
             if type(data) is dict:
                 values = tuple(data.values())
@@ -119,6 +122,8 @@ class Pipeline:
     ) -> None:
         """`as_of` is the trainer's own step, if the record is logged at another."""
         with self.lock:
+            if step < stream.top and not self._ungated:
+                warn_of_a_step_back(stream, step, self._warnings)
             if found := self._values(stream, data, step):
                 moment = stream.scope, stream.axis, step, time.time()
                 self.admit(stream, Record(*moment, tuple(found), tuple(found.values())), as_of)
@@ -138,23 +143,39 @@ class Pipeline:
             stream.repeats = frozenset()
         self._commit(stream, record, self.streams.shapes.layout(*record[4:]), as_of)
 
-    def close_windows(self) -> None:
-        self.slow_down()
+    def receive(self, record: Record, gate: str | None) -> None:
+        """Log a record that a forked worker has sent."""
+        stream = self.stream(record.scope, record.axis, gate)
+        if stream.due(record.step):
+            self.admit(stream, record)
+        else:
+            stream.shut_out = True
+        warn_of_a_step_back(stream, record.step, self._warnings)
+
+    def write_reduced(self, *, at_end: bool = False) -> None:
+        """Write the steps that reducers hold; `at_end`, their open windows too."""
         for stream in self.streams:
-            state, made = stream.decide_to_close(stream.state)
-            rows = [row_of(*delivery) for delivery in made]
-            stream.state = state
-            self._outlet.waiting.extend(rows)
-            for delivery in made:
-                self._hand_over(*delivery)
+            while stream.interval < 0:  # else it has no reducer
+                before = stream.state
+                state, made = stream.decide_to_write(before, at_end=at_end)
+                rows = [row_of(*delivery) for delivery in made]
+                if not rows:
+                    break
+                if stream.state is before:  # no handler has cut in
+                    stream.state = state
+                    self._outlet.waiting.extend(rows)
+                    for delivery in made:
+                        self._hand_over(*delivery)
+                    break
 
     def _aim(self, stream: Stream) -> None:
         """Work out which of the stream's next calls may be skipped, or go the quick way."""
         changes, state = self._changes, stream.state
         counter = self._mark.counter(stream.axis) if self._mark else None
         may_repeat = stream.repeats or stream.first_new > -math.inf
-        limit = math.inf if self._guard or may_repeat else counter
-        high = -math.inf if self._ungated else stream.bounds(state)[0]
+        sees_all = self._ungated or stream.awaits_a_skip
+        limit = math.inf if self._guard or may_repeat or sees_all else counter
+        high = -math.inf if sees_all else stream.bounds(state)[0]
         if changes == self._changes and stream.state is state:
             stream.high, stream.careful_until = high, -math.inf if limit is None else limit
 
@@ -194,6 +215,7 @@ class Pipeline:
         while True:
             before, mark = stream.state, self._mark
             late = bool(mark and mark.covers(stream.axis, record.step if as_of is None else as_of))
+            repeated = stream.names_at(before, record.step).intersection(record.names)
             state, made = stream.decide(before, record, layout, late, as_of)
             rows = [row_of(*delivery) for delivery in made]
             high, in_step = stream.bounds(state)
@@ -203,7 +225,8 @@ class Pipeline:
                 outlet.waiting.extend(rows)
                 break
         if in_step and layout.is_plain and stream not in layout.quick:
-            shape = layout.call_shape(stream, tuple(stream.lanes), False, None)[0]
+            everyone = tuple((lane, None) for lane in stream.lanes)
+            shape = layout.call_shape(stream, everyone, False, None)[0]
             layout.quick[stream] = Quick(shape, record, len(stream.lanes))
         for delivery in made if outlet.direct else ():
             self._hand_over(*delivery)
@@ -213,6 +236,8 @@ class Pipeline:
             outlet.room -= (weight := 1 / made[-1][0].rows_per_block)
             if outlet.room <= 0:
                 outlet.rows_are_waiting(weight)
+        if repeated:
+            warn_of_a_repeat(stream, record.step, min(repeated), self._warnings)
 
     def _hand_over(self, shape: Shape, record: Record) -> None:
         for name, append in self._outlet.direct.items():

@@ -1,7 +1,7 @@
 """Remembering, for each set of names and types, who takes what, so that it is worked out once."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from composable_logs.core.record import Record, Value
 from composable_logs.journal.rows import ANYONE, OTHER, Columns, Shape, types_of
@@ -9,6 +9,9 @@ from composable_logs.pipeline.lanes import Lane
 
 _MOST_REMEMBERED_NAMES = 200_000
 _MOST_SHAPES = 4096
+
+#: A lane, and the values that it takes of a call.
+Share: TypeAlias = tuple[Lane, Columns]
 
 
 class Lanes(Protocol):
@@ -48,15 +51,20 @@ class Layout:
             self._columns[lane] = lane.taker.columns(lane.scope, self.names, self._kinds)
         return self._columns[lane]
 
+    def columns_without(self, lane: Lane, names: Collection[str]) -> Columns:
+        own = self._union([self.columns(lane)])
+        return tuple(i for i in own if self.names[i] not in names)
+
     def call_shape(
-        self, stream: Lanes, takers: tuple[Lane, ...], late: bool, as_of: int | None
+        self, stream: Lanes, takers: tuple[Share, ...], late: bool, as_of: int | None
     ) -> tuple[Shape, Columns]:
         """The shape of a call that these lanes take, and the part of the call that is stored."""
         if (found := self._shapes.get(key := (stream, takers, late, as_of))) is None:
-            wanted = [*takers, *(lane for lane in stream.lanes if late and lane.reduces)]
-            kept = self._union(wanted)
-            shares = {lane.taker.name: self._within(kept, [lane]) for lane in takers}
-            shares |= {ANYONE: self._within(kept, takers)} if takers else {}
+            taken = [columns for _, columns in takers]
+            folded = [self.columns(lane) for lane in stream.lanes if late and lane.reduces]
+            kept = self._union([*taken, *folded])
+            shares = {lane.taker.name: self._within(kept, [own]) for lane, own in takers}
+            shares |= {ANYONE: self._within(kept, taken)} if takers else {}
             names = tuple(self.names[i] for i in kept)
             types = "".join(self._types[i] for i in kept)
             place = stream.scope, stream.axis, stream.gate
@@ -82,14 +90,13 @@ class Layout:
             found = self._remember(key, shape, None)
         return found[0]
 
-    def _union(self, lanes: Sequence[Lane]) -> list[int]:
-        taken = [self.columns(lane) for lane in lanes]
+    def _union(self, taken: Sequence[Columns]) -> list[int]:
         if None in taken:
             return list(range(len(self.names)))
         return sorted({i for columns in taken for i in columns or ()})
 
-    def _within(self, kept: list[int], lanes: Sequence[Lane]) -> Columns:
-        own = set(self._union(lanes))
+    def _within(self, kept: list[int], taken: Sequence[Columns]) -> Columns:
+        own = set(self._union(taken))
         return None if len(own) == len(kept) else tuple(p for p, i in enumerate(kept) if i in own)
 
     def _remember(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+from composable_logs.core.base import BaseLogger
 from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import NAMES, STEPS, GateState, gates_of
 from composable_logs.core.record import Record
@@ -73,11 +74,33 @@ class Stream:
     def gates(self) -> Iterator[tuple[Lane, Any]]:
         return zip(self.lanes, self.state[4], strict=True)
 
+    @property
+    def awaits_a_skip(self) -> bool:
+        """Whether a default interval may skip calls, and none has been seen to so far."""
+        return not self.shut_out and self.is_thinned_by_default
+
+    @property
+    def is_thinned_by_default(self) -> bool:
+        if not self.gate or any(lane.reduces for lane in self.lanes):
+            return False
+        least = min((lane.interval for lane in self.lanes), default=0)
+        return bool(1 < least == getattr(BaseLogger, self.gate))
+
     def last_written(self, child: str) -> int | None:
         return next((lane.last(g) for lane, g in self.gates() if lane.taker.name == child), None)
 
     def due(self, step: int) -> list[Lane]:
-        return [lane for lane, gate in self.gates() if lane.reduces or lane.opens(gate, step)]
+        """The lanes that may take something of a call. The step just written takes new names."""
+        return [
+            lane
+            for lane, gate in self.gates()
+            if lane.reduces or lane.opens(gate, step) or gate == step == self.last
+        ]
+
+    def names_at(self, state: tuple[Any, ...], step: int) -> set[str]:
+        """Those that have been logged at a step, if it is the last."""
+        _, last, names, earlier, _ = state
+        return {*names, *(earlier or ())} if step == last else set()
 
     def bounds(self, state: tuple[Any, ...]) -> tuple[float, bool]:
         """`high` and `in_step` for a state."""
@@ -105,9 +128,14 @@ class Stream:
                 if (columns := layout.columns(lane)) != ():
                     gates[i], records = lane.fold(gates[i], part_of(call, columns))
                     made += [self._reduced(lane, record, as_of) for record in records]
-            elif lane.opens(gates[i], step) and layout.columns(lane) != ():
-                gates[i] = step
-                takers.append(lane)
+            elif lane.opens(gates[i], step):
+                if (columns := layout.columns(lane)) != ():
+                    gates[i] = step
+                    takers.append((lane, columns))
+            elif gates[i] == step == last and (
+                columns := layout.columns_without(lane, self.names_at(state, step))
+            ):
+                takers.append((lane, columns))
         if takers or late:  # a late call is kept even if it only went into a window
             shape, columns = layout.call_shape(self, tuple(takers), late, as_of)
             if shape.names:
@@ -119,12 +147,14 @@ class Stream:
             earlier = None
         return (max(top, step), step, call.names, earlier, tuple(gates)), made
 
-    def decide_to_close(self, state: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Delivery]]:
-        """The same for the end of the run, which writes the open windows."""
+    def decide_to_write(
+        self, state: tuple[Any, ...], *, at_end: bool
+    ) -> tuple[tuple[Any, ...], list[Delivery]]:
+        """The same for writing the steps that reducers hold; `at_end`, their open windows too."""
         gates, made = list(state[4]), []
         for i, lane in enumerate(self.lanes):
             if isinstance(lane, ReducingLane):
-                gates[i], records = lane.close(gates[i])
+                gates[i], records = (lane.close if at_end else lane.release)(gates[i])
                 made += [self._reduced(lane, record, None) for record in records]
         return (*state[:4], tuple(gates)), made
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from composable_logs.core.backend import StoreHooks
 from composable_logs.core.gate import split_stream_key, stream_key
 from composable_logs.core.mark import STEPS, GateState, gates_of
 from composable_logs.core.record import Record
-from composable_logs.journal.rows import Shape
+from composable_logs.journal.rows import Columns, Shape
 from composable_logs.pipeline.lanes import lane_for
 from composable_logs.pipeline.shapes import Shapes
 from composable_logs.pipeline.stream import Delivery, Stream
@@ -38,13 +39,20 @@ class Streams:
             stream = self.by_key.setdefault(stream.key, stream)
         return stream
 
+    def shares(self, record: Record) -> dict[str, Columns]:
+        """What each store takes of an appended record, which passes no gate."""
+        kinds = [*map(type, record.values)]
+        stores = (taker for taker in self.takers if isinstance(taker.backend, StoreHooks))
+        found = {store.name: store.columns(record.scope, record.names, kinds) for store in stores}
+        return {name: columns for name, columns in found.items() if columns != ()}
+
     def offer(self, shape: Shape, record: Record) -> list[Delivery]:
         """Log a stored row again."""
         return self.get(shape.scope, shape.axis, shape.gate).offer(record, shape.as_of)
 
     def close_windows(self) -> Iterator[Delivery]:
         for stream in self:
-            stream.state, made = stream.decide_to_close(stream.state)
+            stream.state, made = stream.decide_to_write(stream.state, at_end=True)
             yield from made
 
     def dump(self) -> GateState:

@@ -6,9 +6,9 @@ from typing import Any
 
 from composable_logs.core.backend import BackendHooks
 from composable_logs.core.errors import Warnings
+from composable_logs.core.filters import Filter
 from composable_logs.core.record import NUMBERS, series_name
 from composable_logs.journal.rows import Columns
-from composable_logs.pipeline.filters import Filter
 
 
 @dataclass(eq=False)
@@ -21,6 +21,8 @@ class Taker:
     options: Mapping[str, Any]
     filter: Filter
     warnings: Warnings
+    #: Whether tianshou's calls also pass at a step that is an interval before the last.
+    takes_any_order: bool = False
     _passing: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     def passes(self, scope: str, name: str) -> bool:

@@ -1,21 +1,52 @@
-"""At the end of a run: what a wide interval, or a glob that matches nothing, has kept out."""
+"""Telling the user what the gates, or a glob that matches nothing, have kept out."""
 
-from composable_logs.core.errors import warn
+from composable_logs.core.errors import Warnings, announce, warn
+from composable_logs.core.gate import repeat_warning, step_back_warning
+from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
 
 
+def warn_of_a_step_back(stream: Stream, step: int, warnings: Warnings) -> None:
+    if step < stream.first_new:  # a finished job is going over old ground
+        return
+    for lane, gate in stream.gates():
+        if lane.is_behind(gate, step):
+            message = step_back_warning(stream.scope, stream.gate, lane.last(gate), step)
+            warnings.once(message, f"step back {stream.key}")
+            return
+
+
+def warn_of_a_repeat(stream: Stream, step: int, name: str, warnings: Warnings) -> None:
+    """For a name that is logged again at a step, if no child has kept the new value."""
+    if all(lane.ordered and not lane.reduces for lane in stream.lanes):
+        if any(lane.interval == 1 for lane in stream.lanes):
+            message = repeat_warning(stream.scope, stream.gate, name, step)
+            warnings.once(message, f"repeat {stream.key}")
+        else:
+            stream.shut_out = True
+
+
 def warn_of_the_unwritten(streams: Streams) -> None:
-    wrote, waited = set(), set()
+    """At the end of an attempt."""
+    wrote, waited, thinned = set(), set(), []
     for stream in streams:
         own = {lane.taker.name for lane, gate in stream.gates() if lane.last(gate) is not None}
         wrote |= own
-        waited |= {lane.taker.name for lane in stream.lanes if stream.shut_out}
-        if stream.shut_out and stream.lanes and not own:
-            least = min(lane.interval for lane in stream.lanes)
+        if not (stream.shut_out and stream.lanes):
+            continue
+        waited |= {lane.taker.name for lane in stream.lanes}
+        least = min(lane.interval for lane in stream.lanes)
+        if not own:
             warn(
                 f"nothing was written to the scope {stream.scope!r}: no call reached step "
                 f"{least - 1}. Lower logging.{stream.gate}, which is {least}"
             )
+        elif stream.is_thinned_by_default:  # whoever has chosen an interval knows what it skips
+            thinned.append((stream, least))
+    if thinned:
+        kept = " and ".join(f"{s.scope!r} kept one in {least:,} steps" for s, least in thinned)
+        keys = dict.fromkeys(f"logging.{stream.gate}=0" for stream, _ in thinned)
+        announce(f"Calls were skipped: {kept}. To keep them all, set {' '.join(keys)}")
     for taker in streams.takers if any(stream.called for stream in streams) else ():
         if taker.filter.includes and taker.name not in wrote | waited:
             warn(

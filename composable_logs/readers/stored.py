@@ -13,14 +13,17 @@ from composable_logs.core.record import Record
 from composable_logs.core.series import Series
 from composable_logs.formats.cursors import CursorFile, falls_short
 from composable_logs.journal import history as journals
+from composable_logs.journal.appended import Waiting, rows_of
 from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Damage, Kind
 from composable_logs.journal.history import History, refuse, report
 from composable_logs.journal.rows import ANYONE
+from composable_logs.journal.segments import with_rows
 from composable_logs.journal.series import series_of
 from composable_logs.readers.base import Reader
 from composable_logs.readers.jsonl import SpoolReader
 from composable_logs.readers.kinds import reader_of, readers_in
+from composable_logs.readers.shares import StoredShares
 from composable_logs.run.manifest import FILE_NAME, Manifest
 
 #: The source that is every record which some child took unreduced.
@@ -70,10 +73,16 @@ class StoredRun:
         if run is None or run.format_version < 2:
             return None
         history = journal_of(self.dir, run, self._rank)
-        if not history.written:
+        if not history.written and not self._is_new():
             return None
         if self._attempt is None or self._attempt == len(run.attempts):
-            return history
+            # After the journal, so that a record which is being copied into it is not missed.
+            waiting = [] if self._rank else Waiting(history).new_records()
+            if waiting:
+                history = with_rows(history, rows_of(waiting, StoredShares(run.children)))
+            return history if history.written else None
+        if not history.written:
+            return None
         earlier = [entry.number for entry in history.written if entry.head.attempt <= self._attempt]
         imports = [entry for entry in history.written if entry.head.kind == Kind.IMPORT]
         if not earlier and imports:  # the journal begins later
@@ -186,10 +195,14 @@ class StoredRun:
         files = (CursorFile(self.readers[name].dir, self._kind(name)) for name in self.sources)
         return next(filter(None, (file.read().marks() for file in files)), [])
 
-    def _journal(self) -> History:
+    def _is_new(self) -> bool:
+        """Whether its job has written nothing yet, as against a journal that is lost."""
         run = self._run
-        is_new = run and run.format_version > 1 and not run.journal_end
-        if self.history is None and is_new and not any(r.files() for r in self.readers.values()):
+        is_unwritten = run is not None and run.format_version > 1 and not run.journal_end
+        return is_unwritten and not any(reader.files() for reader in self.readers.values())
+
+    def _journal(self) -> History:
+        if self.history is None and self._is_new():
             return History(self.dir / journals.DIR_NAME, [])
         if self.history is None:
             raise LoggingError(

@@ -1,24 +1,34 @@
 """Giving a child the records of a stretch that it was not there for, through its own gates."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from composable_logs.core.gate import split_stream_key, stream_key
+from composable_logs.core.mark import NAMES, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Row, Shape, ShapeCache, part_of
 from composable_logs.pipeline.lanes import Lane, ReducingLane, lane_for
 from composable_logs.pipeline.taker import Taker
 
-#: A record for the child, with the interval that gated it.
-Filled = tuple[Record, str | None]
+
+class Filled(NamedTuple):
+    """A record for the child, with the interval that gated it."""
+
+    record: Record
+    gate: str | None
+    appended: bool = False
 
 
 class Filler:
     """One child's lanes, fed with stored rows in place of calls."""
 
-    def __init__(self, taker: Taker, gates: Mapping[str, Any]) -> None:
+    def __init__(self, taker: Taker, start: GateState | None = None) -> None:
+        """`start` is the state at the mark from which it is filled."""
+        start = start or {}
         self._taker = taker
-        self._stored = dict(gates)
+        self._stored = dict(start.get(gates_of(taker.name), {}))
+        #: For each stream, the names that the child has got at its last step.
+        self._names = {key: set(names) for key, names in start.get(NAMES, {}).items()}
         self._lanes: dict[str, Lane | None] = {}
         #: For each stream, a state for each origin of its rows, the one used last at the end.
         #: Imported rows come a store at a time, so each store's steps need a gate of their own.
@@ -33,9 +43,11 @@ class Filler:
             if (lane := self._lanes[key]) is None:
                 continue
             columns = self._taker.columns(shape.scope, record.names, [*map(type, record.values)])
-            if columns != ():
+            if columns != () and shape.appended:
+                yield Filled(part_of(record, columns), shape.gate, appended=True)
+            elif columns != ():
                 for made in self._offer(key, lane, shape.origin, part_of(record, columns)):
-                    yield made, shape.gate
+                    yield Filled(made, shape.gate)
 
     def _offer(self, key: str, lane: Lane, origin: str | None, record: Record) -> list[Record]:
         states = self._states.setdefault(key, {})
@@ -54,16 +66,24 @@ class Filler:
             states[origin], made = lane.fold(state, record)
             return made
         # A row that is no call has been through a gate already, which may not be known.
-        taken = lane.interval <= (1 if origin else 0) or lane.opens(state, record.step)
-        states[origin] = record.step if taken else state
-        return [record] * taken
+        if lane.interval <= (1 if origin else 0) or lane.opens(state, record.step):
+            states[origin], self._names[key] = record.step, set(record.names)
+            return [record]
+        states[origin] = state
+        if record.step != state:
+            return []
+        names = self._names.setdefault(key, set())
+        new = {name: value for name, value in record.items() if name not in names}
+        names.update(new)
+        return [record.with_items(new)] if new else []
 
-    def close_windows(self) -> Iterator[Filled]:
+    def write_reduced(self, *, at_end: bool = False) -> Iterator[Filled]:
+        """The steps that reducers hold; `at_end`, their open windows too."""
         for key, states in self._states.items():
             if isinstance(lane := self._lanes[key], ReducingLane):
                 for origin, state in list(states.items()):
-                    states[origin], made = lane.close(state)
-                    yield from ((record, split_stream_key(key)[2]) for record in made)
+                    states[origin], made = (lane.close if at_end else lane.release)(state)
+                    yield from (Filled(record, split_stream_key(key)[2]) for record in made)
 
     def gates(self) -> dict[str, Any]:
         found = dict(self._stored)
@@ -75,4 +95,5 @@ class Filler:
     def rows(self, filled: Iterable[Filled]) -> Iterator[Row]:
         """As rows that only this child takes."""
         name = self._taker.name
-        return (self._shapes.row(record, gate, {name: None}, name) for record, gate in filled)
+        for record, gate, appended in filled:
+            yield self._shapes.row(record, gate, {name: None}, name, appended=appended)

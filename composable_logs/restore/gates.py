@@ -10,6 +10,8 @@ from composable_logs.journal.rows import ANYONE, Shape
 
 def note_row(state: GateState, shape: Shape, record: Record) -> None:
     """Move the gates of those who took a stored row. Their open windows are not known."""
+    if shape.appended:
+        return
     key = stream_key(shape.scope, shape.axis, shape.gate)
     for taker in shape.takers.keys() - {ANYONE}:
         state.setdefault(gates_of(taker), {})[key] = {"last": record.step}

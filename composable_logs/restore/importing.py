@@ -13,6 +13,7 @@ from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import GateState, Mark, Position, apply_changes, changes, gates_of
 from composable_logs.core.record import Record, Value, usual_gate
 from composable_logs.formats.cursors import Format1Mark
+from composable_logs.journal.appended import Originals
 from composable_logs.journal.entries import Kind
 from composable_logs.journal.rows import ANYONE, Note, Row, ShapeCache, note_row, places_of
 from composable_logs.restore.gates import note_step
@@ -25,8 +26,8 @@ from composable_logs.restore.walk import Walk, usable_cursors
 class Import:
     """The rows of a journal that has all that `sources` and `old` hold between them."""
 
-    def __init__(self, sources: Sequence[Source], old: OldJournal) -> None:
-        self._old = old
+    def __init__(self, sources: Sequence[Source], old: OldJournal, appended: Originals) -> None:
+        self._old, self._appended = old, appended
         self._marks = line_of_marks(sources, list(old.marks.values()))
         self._walks = [
             Walk(source, usable_cursors(source, sources, self._marks, old.marks))
@@ -134,6 +135,9 @@ class Import:
                 gate = usual_gate(record.scope, record.axis)
                 own = {k: v for k, v in record.items() if best(series_key(record, k, v)) is source}
                 takers = {source.name: None} | ({ANYONE: places_of(record, own)} if own else {})
+                if original := self._appended.recognised(record):
+                    yield self._shapes.row(original, gate, takers, source.name, appended=True)
+                    continue
                 yield self._shapes.row(record, gate, takers, source.name, reduced=reduced)
                 if own and not reduced:
                     note_step(self._changed, stream_key(*record[:2], gate), record.with_items(own))

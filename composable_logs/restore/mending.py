@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from composable_logs.core.errors import warn
 from composable_logs.core.mark import Mark
+from composable_logs.journal.appended import Originals
 from composable_logs.journal.history import History
 from composable_logs.journal.writer import JournalWriter
 from composable_logs.restore.importing import Import
@@ -35,7 +36,8 @@ def import_if_needed(
         return False
     if trouble:
         warn(f"{trouble}. The journal is mended from the backends' files, as far as they have it")
-    work = Import(found, OldJournal(history if has_journal else History(history.dir, [])))
+    old = OldJournal(history if has_journal else History(history.dir, []))
+    work = Import(found, old, Originals(history.dir))
     journal.add_unannounced(work.rows(), kept=0)
     for name in work.incomplete():
         warn(

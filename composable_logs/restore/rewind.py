@@ -5,18 +5,21 @@ A rewind changes no entry. It adds one segment, whole or not at all, which holds
 1. an entry that names the mark to go back to;
 2. for a checkpoint with no mark, the records since the mark before it that belong to it;
 3. for each store that was not there, the records that it would have taken;
-4. the late records of the mark, logged again.
+4. the late records of the mark, logged again;
+5. the records that scripts have appended since the mark.
 """
 
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 
 from composable_logs.core.backend import StoreHooks
 from composable_logs.core.mark import GateState, Mark, apply_changes, changes, gates_of
 from composable_logs.core.record import Record
+from composable_logs.journal.appended import appended_in, rows_of
 from composable_logs.journal.entries import Kind
 from composable_logs.journal.history import History
 from composable_logs.journal.rows import (
@@ -73,7 +76,7 @@ class Rewind:
         self._log_late_again(self._at_mark)
 
     def rows(self) -> Iterator[Row]:
-        """Parts 2 to 4 above, which the journal's thread reads. Only then is `gates` final."""
+        """Parts 2 to 5 above, which the journal's thread reads. Only then is `gates` final."""
         state, shapes = _copy(self._at_mark), ShapeCache()
         for shape, record in self._unmarked_rows():
             takers = {name: c for name, c in shape.takers.items() if name in self._whole}
@@ -85,6 +88,7 @@ class Rewind:
             yield mark_row(self.mark, changes(self.marked_gates, state))
         for delivery in self._log_late_again(state):
             yield row_of(*delivery)
+        yield from rows_of(appended_in(self._history, self.kept), Streams(self._takers).shares)
         if self._is_unmarked:
             self.marked_gates = state
 
@@ -92,19 +96,26 @@ class Rewind:
         """Whether anything is abandoned that a run which ended at the mark would not have."""
         if self._base and self._base.id != self._history.marks[-1].id:
             return True
+        watched = {s.name for s in self._stores if s.name in self._whole or not self._base}
+        return any(True for _ in self._lost(watched or {ANYONE}))
+
+    def count_lost(self) -> int:
+        return sum(1 for _ in self._lost({ANYONE}))
+
+    def _lost(self, watched: set[str]) -> Iterator[Record]:
+        """What these takers had after the mark, and will not get again."""
         streams = Streams(self._takers, self._at_mark)
         late = (streams.offer(*row) for row in self._late_rows())
         expected: Counter[tuple[object, ...]] = Counter()
         for shape, record in chain(chain.from_iterable(late), streams.close_windows()):
             expected.update((name, *record[:3]) for name in shape.takers)
-        watched = {s.name for s in self._stores if s.name in self._whole or not self._base}
-        watched = watched or {ANYONE}
         for shape, record in self._history.rows(self.kept):
+            if shape.appended or (self._is_unmarked and self._belongs(shape, record)):
+                continue
             for point in ((name, *record[:3]) for name in watched & shape.takers.keys()):
                 expected[point] -= 1
                 if expected[point] < 0:
-                    return True
-        return False
+                    yield record
 
     def _log_late_again(self, state: GateState) -> list[Delivery]:
         streams = Streams(self._takers, state)
@@ -126,13 +137,14 @@ class Rewind:
         if self._is_partly_filled(store.name, since):
             yield note_row(Note(Kind.RESTART, {"child": store.name}))
             since = 0
-        filler = Filler(store, self.marked_gates.get(section, {}) if since else {})
+        filler = Filler(store, history.gates_at(since))
         unmarked = (
             (shape, part_of(record, shape.takers[ANYONE]))
             for shape, record in self._unmarked_rows()
             if ANYONE in shape.takers and record.names == shape.names
         )
         yield from filler.rows(filler.fill(chain(history.rows(since, self.kept, ANYONE), unmarked)))
+        yield from filler.rows(filler.write_reduced())
         state[section] = filler.gates()
 
     def _is_partly_filled(self, store: str, since: int) -> bool:
@@ -159,9 +171,15 @@ class Rewind:
         rows = self._history.rows(self.kept) if self._is_unmarked else ()
         return (row for row in rows if self._belongs(*row))
 
+    @cached_property
+    def _appended_since(self) -> set[tuple[object, ...]]:
+        return {record[:4] for record in appended_in(self._history, self.kept)}
+
     def _belongs(self, shape: Shape, record: Record) -> bool:
         """It is judged by its step, or else by its time."""
         assert self.mark is not None
+        if shape.appended:  # one that part 5 logs again must not be kept here too
+            return record[:4] not in self._appended_since
         before = max(self.mark.wall_time, self._base.wall_time if self._base else 0)
         covered = self.mark.covers(shape.axis, shape.trainer_step(record.step))
         return covered or record.wall_time <= before

@@ -1,6 +1,7 @@
 """A run's params from an OmegaConf config: masked, resolved, and with the volatile ones known."""
 
 import copy
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from composable_logs.run.params import differing, flat_params, plain_params
 from composable_logs.run.resolve import INERT, resolved
-from composable_logs.run.secrets import MASK, Secrets
+from composable_logs.run.secrets import MASK, Secrets, remember
 
 _VOLATILE = re.compile(r"\$\{\s*(now\s*:|hydra\s*[:.])")
 _ENVIRONMENT = re.compile(r"\$\{\s*oc\.env\s*:\s*(\w+)")
@@ -25,6 +26,9 @@ def config_params(config: DictConfig, secrets: Secrets) -> tuple[dict[str, Any],
     def masked(key: str, raw: Any) -> Any:
         from_environment = _ENVIRONMENT.findall(raw) if isinstance(raw, str) else []
         secret = secrets.is_secret(key, raw) or any(map(secrets.is_secret, from_environment))
+        if secret:
+            remember(raw)
+            remember([os.environ.get(name) for name in from_environment])
         return MASK if secret else raw
 
     def steady(key: str, raw: Any) -> Any:

@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from composable_logs.run.params import plain_params
-from composable_logs.run.secrets import Secrets
+from composable_logs.run.params import differing, flat_params, plain_params, stand_in
+from composable_logs.run.secrets import MASK, Secrets
 
 
 @dataclass
@@ -19,13 +19,25 @@ class Job:
     overrides: list[str] = field(default_factory=list)
     #: `id`, `dir` and `job` number, for a job of a multirun.
     sweep: dict[str, Any] | None = None
-    #: The app's params, masked, and the unresolved text of those that differ at each launch.
+    #: For such a job, the command that launches it alone, masked.
+    command: list[str] = field(default_factory=list)
+    #: The app's params, masked, and what counts in the place of some when runs are matched.
     params: dict[str, Any] = field(default_factory=dict)
     volatile: dict[str, Any] = field(default_factory=dict)
 
 
 def split_params(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[str, Any]]:
-    """An app's params, and the unresolved text of those that differ at each launch."""
+    """An app's params and its `volatile` ones, as `identity` takes them."""
+    masked, volatile = _split(params, secrets)
+    if MASK not in repr(masked):
+        return masked, volatile
+    # `pool_token=cls` is masked for its name, and is still not the experiment `pool_token=mean`.
+    shown, real = flat_params(masked), flat_params(_split(params, secrets.sure_only())[0])
+    in_doubt = (key for key in differing(shown, real) if key in shown and key in real)
+    return masked, {key: stand_in(real[key]) for key in in_doubt} | volatile
+
+
+def _split(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[str, Any]]:
     omegaconf = sys.modules.get("omegaconf")
     if omegaconf and omegaconf.OmegaConf.is_dict(params):
         from composable_logs.run.config_params import config_params

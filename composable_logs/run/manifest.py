@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from composable_logs.core import disk
-from composable_logs.core.backend import Status
-from composable_logs.core.errors import LoggingError, OutsidePath
+from composable_logs.core.backend import RunInfo, Status
+from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath
+from composable_logs.core.options import PathText
 from composable_logs.run.lock import is_locked
 from composable_logs.run.params import identity
 
 FORMAT_VERSION = 2
 FILE_NAME = "run.json"
 _ATTEMPT_FIELDS = itemgetter("status", "started")
+_PARENT_FIELDS = itemgetter("id", "name", "path", "asked", "mark", "epoch", "env_step")
 _CHILD_FIELDS = itemgetter("dir", "kind", "home", "current")
 
 
@@ -47,6 +49,8 @@ class Manifest:
     attempts: list[dict[str, Any]] = field(default_factory=list)
     journal_end: int = 0
     journal_segments: list[str] = field(default_factory=list)
+    parent: dict[str, Any] | None = None
+    best: dict[str, str] | None = None
 
     @classmethod
     def read(cls, directory: Path) -> "Manifest":
@@ -75,6 +79,8 @@ class Manifest:
                 raise TypeError(f"{key} is no {kind.__name__}")
         for attempt in (*self.attempts, self.attempts[-1]):
             _ATTEMPT_FIELDS(attempt)
+        if self.parent is not None:
+            _PARENT_FIELDS(self.parent)
         places = [self.name, *(_CHILD_FIELDS(child)[0] for child in self.children.values())]
         for place in map(Path, places):
             if place.is_absolute() or ".." in place.parts:
@@ -94,11 +100,60 @@ class Manifest:
         status = Manifest.read(directory).status  # it may have ended just now
         return "interrupted" if status == "running" else status
 
+    def attempt_status(self, number: int, directory: Path) -> Status:
+        """The same for one attempt, counted from 1."""
+        status: Status = self.attempts[number - 1]["status"]
+        is_alive = number == len(self.attempts) and is_locked(directory)
+        return "interrupted" if status == "running" and not is_alive else status
+
+    def last_active(self, until: int | None = None) -> int:
+        """The number of the last attempt that did more than look at the run."""
+        numbered = enumerate(self.attempts[:until], 1)
+        return max((n for n, attempt in numbered if not attempt.get("idle")), default=1)
+
+    def before_attempt(self) -> dict[str, Any] | None:
+        """The attempt that left the run as the last one found it."""
+        if len(self.attempts) < 2:
+            return None
+        active = self.attempts[self.last_active(-1) - 1]
+        return active if active["status"] == "finished" else self.attempts[-2]
+
+    def error(self, until: int | None = None) -> dict[str, str] | None:
+        """Why the run has failed, unless it has gone on since."""
+        since = self.attempts[self.last_active(until) - 1 : until]
+        errors = [attempt["error"] for attempt in since if attempt.get("error")]
+        return errors[-1] if errors and since[0]["status"] != "finished" else None
+
+    def info(self, directory: Path, root: Path | None = None, rank: int = 0) -> RunInfo:
+        place = directory, root or directory.parent, self.sweep["id"] if self.sweep else None, rank
+        return RunInfo(self.id, self.name, self.experiment_name, dict(self.params), *place)
+
+    @property
+    def fork_mark(self) -> str | None:
+        """The id of the mark at which a fork began."""
+        return str(self.parent["mark"]) if self.parent else None
+
+    def is_copy_at(self, directory: Path) -> bool:
+        """Whether the run that this was copied from is still in its place."""
+        original = Path(self.dir)
+        return (original / FILE_NAME).is_file() and not original.samefile(directory)
+
     def app_params(self) -> dict[str, Any]:
         return {key: value for key, value in self.params.items() if key not in self.trainer_params}
 
     def identity(self, ignore: Sequence[str] = ()) -> dict[str, Any]:
         return identity(self.app_params(), self.volatile_params, ignore)
+
+
+def named_run(key: str, path: PathText, launch_dir: str) -> Path:
+    """The run's directory that the setting `key` names."""
+    directory = Path(launch_dir, Path(path).expanduser())
+    if not (directory / FILE_NAME).is_file():
+        inside = next(run_dirs(directory), None)
+        hint = f". It holds runs, such as {inside}" if inside else ""
+        what = "true, false or a run's directory" if key == "resume" else "a run's directory"
+        raise ConfigError(f"logging.{key} must be {what}, and {directory} has no {FILE_NAME}{hint}")
+    return directory
 
 
 def run_dirs(root: Path, *, deep: bool = False) -> Iterator[Path]:

@@ -1,51 +1,138 @@
 """Finding the run that `resume=true` continues."""
 
-import glob
-from collections.abc import Sequence
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 from composable_logs.core.errors import LoggingError, warn
+from composable_logs.run import origin
+from composable_logs.run.comparison import compare, sure_differences
 from composable_logs.run.job import Job
-from composable_logs.run.manifest import FILE_NAME, Manifest, NewerFormatError, run_dirs
-from composable_logs.run.params import differing, identity
+from composable_logs.run.manifest import FILE_NAME, FORMAT_VERSION, Manifest, NewerFormatError
+from composable_logs.run.params import is_ignored
+
+#: Says whether a run's `parent` is the one that the job would have.
+IsKin: TypeAlias = Callable[[dict[str, Any] | None], bool]
+#: If none matches, the nearest is sought among this many.
+_MOST_COMPARED = 20
+_SEED = re.compile(r"seeds?(?![a-z])", re.IGNORECASE)
 
 
-def matching_run(root: Path, experiment: str, job: Job, ignore: Sequence[str]) -> Path | None:
-    """The newest run of this experiment with the job's params. Says so if only others are there.
+class _Candidate(NamedTuple):
+    """A run of the same experiment, after a quick look at its `run.json`."""
+
+    directory: Path
+    created: float
+    differences: dict[str, Any]
+
+
+def matching_run(
+    root: Path, experiment: str, job: Job, ignore: Sequence[str], is_kin: IsKin
+) -> Path | None:
+    """This user's newest run of the experiment with the job's params. Says so if there is none.
 
     Stored params are compared, not stored fingerprints, so `ignore` need not have been set when
     the run began.
     """
-    wanted = identity(job.params, job.volatile, ignore)
-    found = []
-    for journal in root.glob(f"{glob.escape(experiment)}*/journal"):
-        if not (lost := journal.with_name(FILE_NAME)).exists():
-            warn(f"{lost} is gone, so that run is passed over in the search for one to resume")
-    for directory in run_dirs(root):
-        try:
-            run = Manifest.read(directory)
-        except LoggingError as error:
-            if isinstance(error, NewerFormatError) and _named_after(directory, experiment):
-                raise  # it may be the very run, and starting again would hide that
-            warn(f"{error}. It is passed over in the search for a run to resume")
-            continue
-        if run.experiment_name == experiment:
-            keys = differing(run.identity(ignore), wanted)
-            sibling = bool(job.sweep and run.sweep and run.sweep["id"] == job.sweep["id"])
-            if not (keys and sibling):
-                found.append((len(keys), -run.created, directory, keys, run.identity()))
-    if not found:
-        return None
-    _, _, directory, keys, before = min(found, key=lambda entry: entry[:3])
-    if not keys:
-        return directory
-    changes = ", ".join(f"{k} ({before.get(k)!r} then, {wanted.get(k)!r} now)" for k in keys[:8])
-    warn(
-        f"starting a new run, because the nearest earlier one, {directory.name}, differs in "
-        f"{changes}. To continue that one, set logging.resume_ignore=[{','.join(keys)}]"
+    candidates = sorted(
+        _candidates(root, experiment, job, ignore, is_kin),
+        key=lambda one: (len(one.differences), -one.created, one.directory.name),
     )
+    near, taken = [], None
+    for number, (directory, _, differences) in enumerate(candidates):
+        if differences and number >= _MOST_COMPARED:
+            break
+        if (run := _read(directory, experiment)) is None:
+            continue
+        changed, other_user = compare(run, job, ignore).changed, _other_user(run, directory)
+        if not changed and not other_user:
+            return directory
+        if not changed:
+            taken = taken or (directory, other_user)
+        elif not other_user and not _are_siblings(run.sweep, job):
+            near.append((directory, changed))
+    if taken:
+        warn(
+            f"starting a new run, because {taken[0].name}, which has the same params, belongs to "
+            f"{taken[1]}. To continue that one, set logging.resume={taken[0]}"
+        )
+    elif near:
+        _warn_of_the_nearest(*min(near, key=lambda pair: len(pair[1])), candidates, job)
     return None
 
 
-def _named_after(directory: Path, experiment: str) -> bool:
-    return directory.name == experiment or directory.name.startswith(f"{experiment}_")
+def _warn_of_the_nearest(
+    directory: Path, changed: dict[str, Any], candidates: Sequence[_Candidate], job: Job
+) -> None:
+    """Not when a sweep grows by a seed or a value. Ignoring that key would merge its runs."""
+
+    def is_swept(key: str) -> bool:
+        return len({one.differences[key] for one in candidates if key in one.differences}) > 1
+
+    if any(_SEED.search(key) or (job.sweep and is_swept(key)) for key in changed):
+        return
+    shown = [f"{key} ({c['from']!r} then, {c['to']!r} now)" for key, c in changed.items()][:8]
+    warn(
+        f"starting a new run, because the nearest earlier one, {directory.name}, differs in "
+        f"{', '.join(shown)}. If that is the same experiment, continue it with "
+        f"logging.resume_ignore=[{','.join(changed)}]"
+    )
+
+
+def _candidates(
+    root: Path, experiment: str, job: Job, ignore: Sequence[str], is_kin: IsKin
+) -> Iterator[_Candidate]:
+    """There may be many thousands, so each costs little more than parsing its file."""
+    ignored = cache(partial(is_ignored, ignore=ignore))
+    for directory in (Path(entry.path) for entry in os.scandir(root)) if root.is_dir() else ():
+        try:
+            with open(os.path.join(directory, FILE_NAME), "rb") as file:
+                run = json.loads(file.read())
+            if run["format_version"] > FORMAT_VERSION:
+                raise ValueError
+            if run["experiment_name"] != experiment or not is_kin(run.get("parent")):
+                continue
+            differences = {
+                key: value
+                for key, value in sure_differences(run["params"], job.params).items()
+                if not (ignored(key) or key in job.volatile or key in run["volatile_params"])
+            }
+            if not (differences and _are_siblings(run["sweep"], job)):
+                yield _Candidate(directory, float(run["created"]), differences)
+        except (FileNotFoundError, NotADirectoryError):
+            if directory.name.startswith(experiment) and (directory / "journal").exists():
+                lost = directory / FILE_NAME
+                warn(f"{lost} is gone, so that run is passed over in the search for one to resume")
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            found = _read(directory, experiment)  # which says what is wrong
+            if found and found.experiment_name == experiment and is_kin(found.parent):
+                yield _Candidate(directory, 0.0, {})
+
+
+def _read(directory: Path, experiment: str) -> Manifest | None:
+    try:
+        return Manifest.read(directory)
+    except LoggingError as error:
+        is_named_alike = directory.name == experiment or directory.name.startswith(f"{experiment}_")
+        if isinstance(error, NewerFormatError) and is_named_alike:
+            raise  # it may be the very run, and starting again would hide that
+        warn(f"{error}. It is passed over in the search for a run to resume")
+        return None
+
+
+def _are_siblings(sweep: dict[str, Any] | None, job: Job) -> bool:
+    return bool(job.sweep and sweep and sweep["id"] == job.sweep["id"])
+
+
+def _other_user(run: Manifest, directory: Path) -> str | None:
+    """Whose run it is, unless this user has worked on it."""
+    users = [one["user"] for one in run.attempts if "user" in one and not one.get("idle")]
+    if users:
+        return None if origin.user() in users else str(users[0])
+    # An earlier release noted no user. Root, as in a container, is taken to be anyone.
+    owner, own = directory.stat().st_uid, os.getuid()
+    return None if owner == own or 0 in (owner, own) else f"the user with the id {owner}"

@@ -13,7 +13,11 @@ from typing import Any
 
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.values import MAX_DEPTH, MAX_WIDTH, as_text
-from composable_logs.run.secrets import MASK, Secrets
+from composable_logs.run import objects
+from composable_logs.run.secrets import MASK, Secrets, remember
+
+#: Past these, an object is too much a part of the program to be a setting.
+_MOST_VALUES_IN_AN_OBJECT, _MOST_NESTED_OBJECTS = 1000, 4
 
 
 def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
@@ -25,9 +29,11 @@ def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
 
 
 class _Plain:
-    def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
-        self._room = 10 * MAX_WIDTH
+    """One walk through params, which counts what it has passed."""
+
+    def __init__(self, secrets: Secrets, room: int = 10 * MAX_WIDTH) -> None:
+        self._secrets, self._room = secrets, room
+        self._objects_entered = 0
 
     def of(self, value: Any, key: str, depth: int) -> Any:
         self._room -= 1
@@ -37,7 +43,10 @@ class _Plain:
                 f"{MAX_DEPTH} deep, or takes the params past {10 * MAX_WIDTH:,} values"
             )
         if key and self._secrets.is_secret(key, value):
+            remember(value)
             return MASK
+        if objects.is_large_array(value):
+            return objects.array_text(value)
         value = _unwrapped(value)
         if isinstance(value, Mapping):
             inner = {as_text(name): item for name, item in value.items()}
@@ -51,8 +60,21 @@ class _Plain:
             return int(value) if isinstance(value, Integral) else float(value)
         text = as_text(value)
         if not isinstance(value, str) and " at 0x" in text:  # an address differs at each launch
-            text = getattr(value, "__qualname__", type(value).__qualname__)
+            return self._object(value, key)
         return self._secrets.mask_text(text)
+
+    def _object(self, value: Any, key: str) -> str:
+        name, fields = objects.name_of(value), objects.fields_of(value)
+        if fields is None or self._objects_entered >= _MOST_NESTED_OBJECTS:
+            return name + objects.UNKNOWN
+        walk = self if self._objects_entered else _Plain(self._secrets, _MOST_VALUES_IN_AN_OBJECT)
+        walk._objects_entered += 1
+        try:
+            return objects.object_text(name, walk.of(fields, key, MAX_DEPTH))
+        except ConfigError:
+            return name + objects.UNKNOWN
+        finally:
+            walk._objects_entered -= 1
 
 
 def _unwrapped(value: Any) -> Any:
@@ -76,12 +98,12 @@ def _unwrapped(value: Any) -> Any:
 
 def flat_params(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested params under dotted keys. Lists stay whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in params.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flat_params(value, f"{prefix}{name}."))
-        else:
-            flat[prefix + name] = value
+        is_nested = isinstance(value, Mapping) and value
+        found = flat_params(value, f"{prefix}{name}.") if is_nested else {prefix + name: value}
+        for key, item in found.items():  # "a.b" beside {"a": {"b": ...}} keeps both values
+            flat[key] = [flat[key], item] if key in flat else item
     return flat
 
 
@@ -90,15 +112,28 @@ def identity(
 ) -> dict[str, Any]:
     """The flat params that make two launches the same experiment.
 
-    `volatile` has the unresolved text of those that differ at each launch. An entry of `ignore`
-    is a dotted key, which covers all below it, or a glob.
+    `volatile` has what counts in the place of some values: the unresolved text of those that
+    differ at each launch, and the `stand_in` of masked ones that may be no secret.
     """
     return {
         key: value
         for key, value in {**flat_params(params), **volatile}.items()
-        if value != MASK
-        and not any(fnmatchcase(key, glob) or fnmatchcase(key, f"{glob}.*") for glob in ignore)
+        if value != MASK and not is_ignored(key, ignore)
     }
+
+
+def is_ignored(key: str, ignore: Sequence[str]) -> bool:
+    """An entry of `ignore` is a dotted key, which covers all below it, or a glob."""
+    return any(fnmatchcase(key, glob) or fnmatchcase(key, f"{glob}.*") for glob in ignore)
+
+
+def stand_in(value: Any) -> str:
+    """Tells a masked value from others, without spelling it out."""
+    return f"{MASK}#{objects.digest(_canonical(value).encode())[:8]}"
+
+
+def is_stand_in(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(f"{MASK}#")
 
 
 def differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:

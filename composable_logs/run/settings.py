@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict, get_type_hints
 
+from composable_logs.core.errors import ConfigError
 from composable_logs.core.options import PathText
+from composable_logs.run.secrets import Secrets
+from composable_logs.run.tags import as_tags
 
 
 class RunOptions(TypedDict, total=False):
@@ -14,11 +17,18 @@ class RunOptions(TypedDict, total=False):
     timestamp: Literal["local", "utc", "none"]
     timestamp_format: str
     resume: bool | PathText
-    resume_epoch: int | None
+    append_to: PathText | None
+    fork_from: PathText | None
+    resume_epoch: int | Literal["best"] | None
     resume_ignore: Sequence[str]
     restore_from: str
     ranks: Literal["zero", "all"]
     secret_keys: Sequence[str]
+    public_keys: Sequence[str]
+    tags: Sequence[str] | str
+    note: str | None
+    record_code: bool
+    capture_output: bool
     patience_secs: float
     process_hooks: bool
 
@@ -34,10 +44,30 @@ class RunSettings:
     timestamp: str = "local"
     timestamp_format: str = "%Y%m%d%H%M%S"
     resume: bool | PathText = False
-    resume_epoch: int | None = None
+    append_to: PathText | None = None
+    fork_from: PathText | None = None
+    resume_epoch: int | str | None = None
     resume_ignore: Sequence[str] = ()
     restore_from: str = "consistent"
     ranks: str = "zero"
     secret_keys: Sequence[str] = ()
+    public_keys: Sequence[str] = ()
+    tags: Sequence[str] | str = ()
+    note: str | None = None
+    record_code: bool = True
+    capture_output: bool = False
     patience_secs: float = 10.0
     process_hooks: bool = True
+
+    def __post_init__(self) -> None:
+        for key in ("append_to", "fork_from"):
+            if getattr(self, key) == "":  # as from a shell variable that was not set
+                raise ConfigError(f"logging.{key} is empty. Give a run's directory, or null")
+        if self.append_to and (self.fork_from or not isinstance(self.resume, bool)):
+            other = "fork_from" if self.fork_from else "resume"
+            raise ConfigError(f"logging.append_to and logging.{other} both name a run. Give one")
+        as_tags(self.tags, "logging.tags")
+
+    @property
+    def secrets(self) -> Secrets:
+        return Secrets(self.secret_keys, self.public_keys)

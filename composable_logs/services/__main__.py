@@ -7,7 +7,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from composable_logs.services.client import locked
+from composable_logs.run.lock import locked
 from composable_logs.services.delivery import Delivery, explain
 from composable_logs.services.outbox import Outbox
 

@@ -1,12 +1,10 @@
 """What delivery needs of a service, and the helpers that its clients share."""
 
-import fcntl
 import hashlib
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -80,13 +78,3 @@ def as_float(number: float) -> float:
         return float(number)
     except OverflowError:
         return math.inf if number > 0 else -math.inf
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Wait for a lock that the system drops when this process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        with suppress(OSError):  # a file system without locks, of which the run has warned
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield

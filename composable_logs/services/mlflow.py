@@ -13,12 +13,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
+from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import Record, series_name
 from composable_logs.formats.labels import Labels, file_stem
+from composable_logs.run.lock import locked
+from composable_logs.run.manifest import Manifest
 from composable_logs.run.params import flat_params
 from composable_logs.services import tracking_uri
-from composable_logs.services.client import Client, Refused, as_float, legal, locked
+from composable_logs.services.client import Client, Refused, as_float, legal
 from composable_logs.services.outbox import Order
 
 _Entity = TypeVar("_Entity", Metric, Param, RunTag)
@@ -30,6 +33,7 @@ _REFUSALS = (
     "INVALID_PARAMETER_VALUE",
 )
 _LONGEST_VALUE = 6000
+_ERROR, _TRACEBACK = "composable_logs.error", "composable_logs.traceback"
 _NOTE = "mlflow.note.content"
 
 
@@ -92,6 +96,7 @@ class Mlflow(Client):
     def _create(self, key: str) -> Run:
         order, start = self.order, _millis(self.order.created)
         tags = {"composable_logs.key": legal(key), "composable_logs.run_id": order.id}
+        tags |= self._provenance()  # the run's own user is set from these, and only now
         if order.sweep_id:
             if (parent := self._tagged("composable_logs.sweep", order.sweep_id)) is None:
                 name = f"{order.experiment_name} sweep {order.sweep_id}"
@@ -115,7 +120,10 @@ class Mlflow(Client):
 
     def describe(self, order: Order) -> None:
         held = self._client.get_run(self._id).data
-        params, tags = [], {legal(k): _text(v) for k, v in order.options["tags"].items()}
+        params, tags = [], self._provenance()
+        for key in held.tags.keys() & ({_ERROR, _TRACEBACK} - tags.keys()):  # it has gone on since
+            self._client.delete_tag(self._id, key)
+        tags |= {legal(key): _text(value) for key, value in order.options["tags"].items()}
         for name, value in flat_params(order.params).items():
             key, text = legal(name), _text(value)
             changed = legal(f"composable_logs.changed.{key}")
@@ -127,6 +135,22 @@ class Mlflow(Client):
             self._client.log_batch(self._id, params=batch, synchronous=True)
         for some in _batches([RunTag(*pair) for pair in tags.items()], 100):
             self._client.log_batch(self._id, tags=some, synchronous=True)
+
+    def _provenance(self) -> dict[str, str]:
+        """As tags, from `run.json`. A logger that works alone has none."""
+        try:
+            run = Manifest.read((self.dir / self.order.run_dir).resolve())
+        except LoggingError:
+            return {}
+        attempt, error = run.attempts[run.last_active() - 1], run.error()
+        found = {
+            "mlflow.user": attempt.get("user"),
+            "mlflow.source.git.commit": attempt.get("git_commit"),
+            "composable_logs.forked_from": run.parent and run.parent["id"],
+            _ERROR: error and f"{error['type']}: {error['message']}",
+            _TRACEBACK: error and error["traceback"][-_LONGEST_VALUE:],
+        }
+        return {key: _text(value) for key, value in found.items() if value}
 
     def ping(self) -> None:
         self._client.get_experiment(self._experiment)

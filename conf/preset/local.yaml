@@ -1,11 +1,13 @@
 # @package _global_
-# For a workstation: every step in CSV, and means of 100 steps in TensorBoard.
+# For a workstation: every call in CSV, and means of 100 steps in TensorBoard.
 defaults:
   - override /logger: [csv, tensorboard, console]
 
 logging:
-  train_interval: 1
-  update_interval: 1
+  train_interval: 0
+  update_interval: 0
+  test_interval: 0
+  info_interval: 0
 
 logger:
   tensorboard:

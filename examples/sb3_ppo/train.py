@@ -14,7 +14,7 @@ def main(cfg):
 
     with hydra.utils.instantiate(cfg.logging) as log:
         if log.checkpoint_path:
-            model = PPO.load(log.checkpoint_path, env, device="cpu")
+            model = PPO.load(log.checkpoint_path, env, device="cpu", learning_rate=cfg.lr)
         else:
             model = PPO("MlpPolicy", env, cfg.lr, cfg.steps_per_epoch, seed=cfg.seed, device="cpu")
         model.set_logger(Logger(None, [SB3Writer(log)]))

@@ -20,19 +20,25 @@ def spirals(count, seed):
     return 2 * radius[:, None] * torch.stack([angle.cos(), angle.sin()], dim=1), arm
 
 
+def network():
+    return nn.Sequential(
+        nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 3)
+    )
+
+
 @hydra.main(config_path=".", config_name="config", version_base="1.3")
 def main(cfg):
     torch.set_num_threads(1)  # the model is too small to gain from more
     torch.manual_seed(cfg.seed)
     (inputs, labels), (test_inputs, test_labels) = spirals(2048, seed=1), spirals(1024, seed=2)
-    model = nn.Sequential(
-        nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 3)
-    )
+    model = network()
     optimizer = torch.optim.SGD(model.parameters(), lr=cfg.lr, momentum=0.85)
 
     with hydra.utils.instantiate(cfg.logging) as log:
-        checkpoints = Checkpointer(log, {"model": model, "optimizer": optimizer})
-        done, samples, updates = checkpoints.restore()  # three zeros on a new run
+        objects = {"model": model, "optimizer": optimizer}
+        checkpoints = Checkpointer(log, objects, best="test/accuracy")
+        # Three zeros on a new run. In a fork with another lr, that wins over the checkpoint's.
+        done, samples, updates = checkpoints.restore(keep_settings=True)
         for epoch in range(done + 1, cfg.epochs + 1):
             for batch in torch.randperm(len(inputs)).split(BATCH_SIZE):
                 loss = nn.functional.cross_entropy(model(inputs[batch]), labels[batch])

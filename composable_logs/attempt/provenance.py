@@ -1,0 +1,110 @@
+"""What an attempt records of itself: its code, its tags and its output."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from composable_logs.attempt.run_json import RunJson
+from composable_logs.children.health import Health
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.worker import Job, Worker
+from composable_logs.host.output import Redirection
+from composable_logs.run import code, output_log, tags
+from composable_logs.run.code import Code
+from composable_logs.run.redact import Redactor
+from composable_logs.run.run import Run
+from composable_logs.run.settings import RunSettings
+
+
+class Provenance:
+    """Asks git from a thread of its own. Whatever goes wrong here, the run goes on."""
+
+    def __init__(self, run: Run, settings: RunSettings, run_json: RunJson, health: Health) -> None:
+        self._run, self._settings, self._run_json, self._health = run, settings, run_json, health
+        self._number = len(run.manifest.attempts)
+        self._code: Code | None = None
+        self._packages = ""
+        self._redirection = self._capture_output() if settings.capture_output else None
+        self._worker = Worker("provenance", lambda: None, None)
+        self._last: Job = self._worker.submit(partial(self._quietly, self._collect))
+
+    def keep(self) -> None:
+        """The attempt has become part of the run's history, and is more than a look at it."""
+        settings = self._settings
+        if settings.tags or settings.note:
+            self._quietly(self._store_tags)
+        if settings.record_code:
+            self._last = self._worker.submit(partial(self._quietly, self._store_code))
+
+    def wait(self, seconds: float) -> None:
+        self._last.wait(seconds)
+
+    def stop(self) -> None:
+        self._worker.stop()
+        redirection, self._redirection = self._redirection, None
+        if redirection:
+            redirection.end()
+
+    def _collect(self) -> None:
+        run, wanted = self._run, self._settings.record_code
+        redactor = Redactor(self._settings.secrets) if wanted else None
+        self._packages = code.requirements() if wanted else ""
+        self._code = found = code.code_at(run.job.launch_dir, run.root, redactor)
+        if found is not None:
+            self._run_json.change(partial(self._note, found))
+            self._warn_of_other_code(found)
+
+    def _note(self, found: Code) -> None:
+        self._run.attempt.update(found.facts())
+        if self._number == 1:
+            self._run.manifest.git_commit = found.commit
+
+    def _warn_of_other_code(self, found: Code) -> None:
+        run = self._run.manifest
+        earlier = (
+            one for one in run.attempts[-2::-1] if one.get("git_commit") and not one.get("idle")
+        )
+        if (before := next(earlier, None)) is None or found.commit is None:
+            return
+        digests = before.get("diff_digest"), found.facts()["diff_digest"]
+        if before["git_commit"] != found.commit:
+            change = f"commit {before['git_commit']:.10} then, {found.commit:.10} now"
+        elif all(digests) and digests[0] != digests[1]:
+            change = "the uncommitted changes differ"
+        else:
+            return
+        self._health.warn(
+            f"{self._run.dir.name} is resumed on other code ({change}). To keep the two apart, "
+            "use logging.fork_from"
+        )
+
+    def _store_code(self) -> None:
+        if not self._worker.stopped:
+            diff = self._code.diff if self._code else None
+            code.store(self._run.dir, self._number, diff, self._packages)
+
+    def _store_tags(self) -> None:
+        note = self._settings.note and Redactor(self._settings.secrets).text(self._settings.note)
+        with tags.editing(self._run.dir) as stored:
+            stored.take_from_config(tags.as_tags(self._settings.tags, "logging.tags"), note)
+
+    def _capture_output(self) -> Redirection | None:
+        secrets = self._settings.secrets
+        order = {
+            "path": str(self._run.dir / output_log.FILE_NAME),
+            "values": secrets.known_values(),
+        }
+        keys = {"secret_keys": secrets.secret_keys, "public_keys": secrets.public_keys}
+        try:
+            command = [sys.executable, "-P", "-m", output_log.__name__]
+            return Redirection(command, json.dumps({**order, **keys}).encode())
+        except OSError as error:
+            self._health.warn(f"logging.capture_output is set, and cannot be done: {error}")
+            return None
+
+    def _quietly(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except (OSError, LoggingError) as error:
+            self._health.warn(f"the run's code, tags or note could not be recorded: {error}")

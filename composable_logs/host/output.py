@@ -1,0 +1,116 @@
+"""Sending this process's standard output and error through another process."""
+
+import os
+import socket
+import subprocess
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+_STREAMS = {"stdout": 1, "stderr": 2}
+_WAIT_SECS = 10.0
+
+
+class Redirection:
+    """Points descriptors 1 and 2 at a copier, so that it also gets what C code and children print.
+
+    A terminal is replaced by another, so that programs still draw their bars and colours.
+    """
+
+    def __init__(self, command: Sequence[str], order: bytes) -> None:
+        """The copier gets a socket, then each stream's reading end and its former target."""
+        _flush()
+        self._saved = {number: os.dup(number) for number in _STREAMS.values()}
+        # One channel for two streams that go to one place keeps their order.
+        channels = {
+            number: _channel(number) for number in ([1] if os.path.sameopenfile(1, 2) else [1, 2])
+        }
+        side, self._side = os.pipe()
+        self._socket, theirs = socket.socketpair()
+        pairs = [end for n, (source, _) in channels.items() for end in (source, self._saved[n])]
+        passed = [theirs.fileno(), *pairs, side]
+        try:
+            self._process = subprocess.Popen(
+                [*command, *map(str, passed), "-1"],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=passed,
+                start_new_session=True,
+            )
+        finally:
+            theirs.close()
+            for source in (side, *(source for source, _ in channels.values())):
+                os.close(source)
+        threading.Thread(target=self._process.wait, daemon=True).start()
+        self._socket.settimeout(_WAIT_SECS)
+        self._socket.sendall(order + b"\n")
+        if not self._socket.recv(1):
+            raise OSError("the process that copies the output did not start")
+        for number in self._saved:
+            os.dup2(channels.get(number, channels[1])[1], number)
+        for _, sink in channels.values():
+            os.close(sink)
+        # In a notebook, Python's streams do not lead to the descriptors.
+        apart = [name for name in _STREAMS if not _leads_to_a_descriptor(name)]
+        self._copies = {name: _AlsoTo(getattr(sys, name), self._side) for name in apart}
+        vars(sys).update(self._copies)
+
+    def end(self) -> None:
+        _flush()
+        for name, copy in self._copies.items():
+            copy.descriptor = None
+            if getattr(sys, name) is copy:
+                setattr(sys, name, copy.stream)
+        for number, saved in self._saved.items():
+            os.dup2(saved, number)
+            os.close(saved)
+        os.close(self._side)
+        with self._socket, suppress(OSError):  # the copier answers by closing its end
+            self._socket.sendall(b"!")
+            self._socket.recv(1)
+
+
+class _AlsoTo:
+    """A text stream that also writes to a descriptor."""
+
+    def __init__(self, stream: Any, descriptor: int) -> None:
+        self.stream = stream
+        self.descriptor: int | None = descriptor
+
+    def write(self, text: str) -> Any:
+        if self.descriptor is not None and isinstance(text, str):
+            with suppress(OSError):
+                os.write(self.descriptor, text.encode(errors="backslashreplace"))
+        return self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+def _channel(like: int) -> tuple[int, int]:
+    """The reading and the writing end."""
+    if not os.isatty(like):
+        return os.pipe()
+    source, sink = os.openpty()
+    tty.setraw(sink)  # the real terminal does the line ends
+    termios.tcsetwinsize(sink, termios.tcgetwinsize(like))
+    return source, sink
+
+
+def _leads_to_a_descriptor(name: str) -> bool:
+    stream = getattr(sys, name)
+    try:
+        return stream is None or stream.fileno() in _STREAMS.values()
+    except (AttributeError, OSError, ValueError):
+        return False
+
+
+def _flush() -> None:
+    for name in _STREAMS:
+        with suppress(AttributeError, OSError, ValueError, RuntimeError):
+            getattr(sys, name).flush()

@@ -1,0 +1,73 @@
+"""An optimiser's settings, such as its learning rate, which loading a checkpoint also replaces."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any, TypeAlias
+
+from composable_logs.core.errors import warn
+from composable_logs.manager.manager import LoggerManager
+
+#: For each group of parameters, the settings that are numbers.
+Settings: TypeAlias = list[dict[str, Any]]
+
+_RATE = re.compile(r"(^|[._])(lr|learning_rate)($|_)")
+
+
+def settings_of(groups: Iterable[Mapping[str, Any]]) -> Settings:
+    """A scheduler moves `lr`, so that is given as it was at the start."""
+    found = []
+    for group in groups:
+        group = {**group, "lr": group.get("initial_lr", group.get("lr"))}
+        plain = {key: _plain(value) for key, value in group.items() if key != "initial_lr"}
+        found.append({key: value for key, value in plain.items() if value is not None})
+    return found
+
+
+def _plain(value: Any) -> float | tuple[float, ...] | None:
+    if isinstance(value, tuple) and all(isinstance(item, Real) for item in value):
+        return tuple(map(float, value))
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else None
+
+
+def changes(then: Settings, now: Settings) -> Iterator[tuple[int, str, Any, Any]]:
+    """Each group's number, with a setting and its two values."""
+    for number, (old, new) in enumerate(zip(then, now, strict=False)):
+        yield from ((number, k, old[k], new[k]) for k in new if k in old and old[k] != new[k])
+
+
+def apply_change(group: dict[str, Any], key: str, old: Any, new: Any) -> None:
+    """A rate that a schedule has moved keeps its proportion."""
+    if key == "lr" and "initial_lr" in group:
+        group["initial_lr"] = new
+    group[key] = group[key] * new / old if key == "lr" and old and group[key] != old else new
+
+
+def follow_optimizer(scheduler: Any) -> None:
+    """Have a scheduler take its base rates from its optimiser again."""
+    if hasattr(scheduler, "base_lrs"):
+        groups = scheduler.optimizer.param_groups
+        scheduler.base_lrs = [group.get("initial_lr", group["lr"]) for group in groups]
+    for inner in getattr(scheduler, "_schedulers", ()):
+        follow_optimizer(inner)
+
+
+def rates_in(state: Any, depth: int = 4) -> list[float]:
+    """The learning rates of the optimisers anywhere in a `state_dict`."""
+    if isinstance(state, Mapping) and "param_groups" in state:
+        return [group["lr"] for group in settings_of(state["param_groups"]) if "lr" in group]
+    inner = state.values() if isinstance(state, Mapping) else state
+    is_nested = depth and isinstance(state, Mapping | list | tuple)
+    return [rate for item in inner for rate in rates_in(item, depth - 1)] if is_nested else []
+
+
+def warn_of_old_rates(manager: LoggerManager, in_use: Iterable[Any], remedy: str) -> None:
+    """If a param has a new learning rate, and what was loaded from the checkpoint has the old."""
+    run, rates = manager._open().run, list(in_use)
+    for key, change in run.changed_params().items() if run else ():
+        if _RATE.search(key) and change["from"] in rates and change["to"] not in rates:
+            warn(
+                f"{key} is {change['to']} in the params, and training goes on with the "
+                f"checkpoint's {change['from']}. {remedy}"
+            )
+            return

@@ -1,0 +1,185 @@
+"""Beginning a new run with another's history, up to one of its checkpoints.
+
+The fork's journal gets one segment, whole or not at all. It then stands like that of a run which
+was killed just after the checkpoint, and a resume does the rest. The parent is only read.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from composable_logs.core import disk
+from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath, warn
+from composable_logs.core.gate import split_stream_key
+from composable_logs.core.mark import STEPS, Mark
+from composable_logs.core.record import Record
+from composable_logs.journal.appended import Originals, Waiting, appended_in, rows_of
+from composable_logs.journal.entries import Kind
+from composable_logs.journal.history import History, read_note, report
+from composable_logs.journal.rows import Row, ShapeCache
+from composable_logs.journal.segments import Segments, copy_of
+from composable_logs.journal.writer import JournalWriter
+from composable_logs.readers.stored import StoredRun, journal_of
+from composable_logs.restore.choice import marked_at
+from composable_logs.restore.importing import Import
+from composable_logs.restore.lookup import look_up
+from composable_logs.restore.old_journal import OldJournal
+from composable_logs.restore.rewind import mark_row
+from composable_logs.restore.sources import stored_sources, survey
+from composable_logs.run.comparison import compare
+from composable_logs.run.job import Job
+from composable_logs.run.manifest import FILE_NAME, Manifest, named_run
+from composable_logs.run.settings import RunSettings
+
+_COUNTERS = ("epoch", "env_step", "gradient_step")
+
+
+def parent_for(settings: RunSettings, job: Job) -> dict[str, Any] | None:
+    """The `parent` of a new run's `run.json`. What would stop the fork is raised now."""
+    if not settings.fork_from:
+        return None
+    directory = named_run("fork_from", settings.fork_from, job.launch_dir).resolve()
+    run = Manifest.read(directory)
+    mark, is_overwritten = look_up(directory, run, settings.resume_epoch)
+    if mark is None:
+        raise ConfigError(f"logging.fork_from names {directory}, which has no checkpoint")
+    _check_file(mark, directory, run, is_overwritten=is_overwritten)
+    found = {"id": run.id, "name": directory.name, "path": str(directory)}
+    place = dict(zip(_COUNTERS, mark.counters, strict=True)) | {"step": mark.step}
+    changed = compare(run, job).changed if job.params else {}
+    asked = {"asked": settings.resume_epoch, "mark": mark.id, "changed_params": changed}
+    return {**found, **place, **asked}
+
+
+def _check_file(mark: Mark, directory: Path, run: Manifest, *, is_overwritten: bool) -> None:
+    inside = Path(mark.path_in_run or "")
+    if inside.is_absolute() or ".." in inside.parts:
+        raise OutsidePath(f"a mark of {directory} names {str(inside)!r}, which is outside the run")
+    if (file := mark.file(directory)) is None:
+        return
+    if is_overwritten or not file.exists():
+        files = ((m.epoch, m.file(directory)) for m in StoredRun(directory, run).marks())
+        kept = sorted({path: epoch for epoch, path in files if path and path.exists()}.values())
+        raise ConfigError(
+            f"the checkpoint of epoch {mark.epoch}, {file}, "
+            f"{'has been written over by a later one' if is_overwritten else 'is gone'}. Set "
+            f"logging.resume_epoch to one that is kept: {', '.join(map(str, kept[-30:])) or 'none'}"
+        )
+    if directory.is_relative_to(file.resolve()):
+        raise ConfigError(
+            f"the checkpoint of epoch {mark.epoch} is {file}, which holds the whole run. A "
+            "checkpoint function must return its own file or directory"
+        )
+
+
+def begin_with_parent(run_dir: Path, parent: dict[str, Any], journal: JournalWriter) -> None:
+    """Copy the checkpoint, and then the history of the journal's rank."""
+    directory = Path(parent["path"])
+    is_there = (directory / FILE_NAME).is_file() and Manifest.read(directory).id == parent["id"]
+    if not is_there and journal.rank:
+        return
+    if not is_there:
+        raise LoggingError(f"{run_dir} was stopped while it copied {directory}, which is now gone")
+    with _whole_history(directory, journal.rank, run_dir) as history:
+        mark = next((mark for mark in history.marks if mark.id == parent["mark"]), None)
+        mark = mark or marked_at(history.marks, tuple(parent[key] for key in _COUNTERS))
+        if mark is None and not journal.rank:
+            raise LoggingError(
+                f"{directory} no longer has the checkpoint of epoch {parent['epoch']}"
+            )
+        if mark is not None:
+            own = mark if journal.rank else _with_own_file(mark, directory, run_dir)
+            journal.add_unannounced(
+                _Inheritance(history, mark, own, directory, journal.rank).rows()
+            )
+
+
+@contextmanager
+def _whole_history(directory: Path, rank: int, scratch_in: Path) -> Iterator[History]:
+    """A parent that is damaged or in format 1 is imported into a temporary directory."""
+    run = Manifest.read(directory)
+    history = journal_of(directory, run, rank)
+    has_journal = bool(history.written) and run.format_version > 1
+    if has_journal and not (damage := history.first_damage()):
+        yield history
+        return
+    if has_journal:
+        warn(f"{damage}. The fork takes that part from the backends' files, as far as they have it")
+    survey(sources := list(stored_sources(run.children, directory, rank)), has_journal=has_journal)
+    old = OldJournal(history if has_journal else History(history.dir, []))
+    with TemporaryDirectory(prefix=".parent-", dir=scratch_in) as scratch:
+        rows = Import(sources, old, Originals(history.dir)).rows()
+        Segments(History(Path(scratch), []), rank, 0).add_at_once(rows, None, lambda: None)
+        yield History.read(Path(scratch), rank)
+
+
+def _with_own_file(mark: Mark, directory: Path, run_dir: Path) -> Mark:
+    """A copy, not a link: a trainer that writes a file in place would change both runs."""
+    if (file := mark.file(directory)) is None:
+        return mark
+    inside = mark.path_in_run or os.path.join("checkpoints", file.name)
+    disk.make_dir((copy := run_dir / inside).parent)
+    try:
+        if file.is_dir():
+            shutil.copytree(file, copy, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        else:
+            shutil.copyfile(file, copy)
+    except OSError as error:
+        raise LoggingError(f"the checkpoint {file} cannot be copied: {error}") from error
+    for path in (*copy.rglob("*"), copy, copy.parent):
+        disk.sync(path)
+    return replace(mark, path=str(copy), path_in_run=inside)
+
+
+class _Inheritance:
+    """What a fork takes of its parent's journal. `own` is `mark` with the fork's own file."""
+
+    def __init__(self, history: History, mark: Mark, own: Mark, directory: Path, rank: int) -> None:
+        self._history, self._mark, self._own = history, mark, own
+        self._directory, self._rank = directory, rank
+        self._kept = history.mark_numbers[mark.id]
+
+    def rows(self) -> Iterator[Row]:
+        history, mark, shapes = self._history, self._mark, ShapeCache()
+        for entry in history.between(0, self._kept):
+            if entry.head.kind == Kind.MARK:
+                meta, changed = read_note(entry)
+                yield mark_row(self._as_inherited(Mark.from_json(meta)), changed)
+            elif entry.head.kind in (Kind.BLOCK, Kind.LATE_BLOCK, Kind.RESTART):
+                yield copy_of(entry, report)
+        for shape, record in history.late_rows(self._kept):
+            if mark.covers(shape.axis, shape.trainer_step(record.step)):
+                yield shapes.row(record, shape.gate, {}, late=True, as_of=shape.as_of)
+        yield from rows_of(self._appended(), lambda _: {})
+
+    def _as_inherited(self, mark: Mark) -> Mark:
+        """No child of the fork has voted for it. Older checkpoints stay the parent's."""
+        file = mark.file(self._directory)
+        if mark.path == self._mark.path:
+            return replace(mark, path=self._own.path, path_in_run=self._own.path_in_run, voters=())
+        return replace(mark, path=str(file) if file else None, path_in_run=None, voters=())
+
+    def _appended(self) -> Iterator[Record]:
+        """Those that are about steps up to the checkpoint."""
+        history, mark, unplaced = self._history, self._mark, set()
+        reached: dict[tuple[str, ...], int] = {}
+        for key, (top, _) in history.gates_at(self._kept).get(STEPS, {}).items():
+            stream = split_stream_key(key)[:2]
+            reached[stream] = max(top, reached.get(stream, top))
+        waiting = [] if self._rank else Waiting(history).new_records()
+        for record in (*appended_in(history), *waiting):
+            limits = [n for n in (mark.counter(record.axis), reached.get(record[:2])) if n]
+            if not limits:
+                unplaced.add(record.scope)
+            elif record.step <= max(limits):
+                yield record
+        if unplaced:
+            warn(
+                f"what was appended to {', '.join(map(repr, sorted(unplaced)))} stays with the "
+                "parent, as it cannot be told which of its steps come before the checkpoint"
+            )

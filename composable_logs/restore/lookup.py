@@ -1,0 +1,54 @@
+"""Finding a checkpoint of a run by `logging.resume_epoch`, without asking its children."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from composable_logs.core.errors import ConfigError
+from composable_logs.core.mark import Mark
+from composable_logs.journal.history import History
+from composable_logs.readers.stored import StoredRun
+from composable_logs.restore.best import Scored, Scores
+from composable_logs.restore.choice import choose
+from composable_logs.run.manifest import Manifest
+
+BEST = "best"
+
+
+def best_of(directory: Path, run: Manifest, history: History | None) -> Scored | None:
+    """By the metric that the run's checkpointer was given. A fork counts from where it began."""
+    if run.best is None or history is None:
+        return None
+    scores = Scores(run.best["metric"], run.best["mode"])
+    scores.read(history.entries)
+    return scores.best(directory, run.fork_mark)
+
+
+def best_mark(directory: Path, run: Manifest, history: History | None) -> Mark:
+    if found := best_of(directory, run, history):
+        return found.mark
+    raise ConfigError(
+        f"logging.resume_epoch is {BEST!r}, and {directory} has no checkpoint with a value of "
+        f"{run.best['metric']!r}"
+        if run.best
+        else f"logging.resume_epoch is {BEST!r}, and {directory} was not trained with a "
+        "checkpointer's best=. Give an epoch: composable-logs show lists them"
+    )
+
+
+def look_up(directory: Path, run: Manifest, asked: int | str | None) -> tuple[Mark | None, bool]:
+    """The mark that was asked for, or the newest; and whether its file has been written over."""
+    stored = StoredRun(directory, run)
+    marks = stored.marks()
+    if isinstance(asked, str):
+        mark: Mark | None = best_mark(directory, run, stored.history)
+    else:
+        mark = choose(marks, {}, "latest", asked).mark
+    return mark, mark is not None and _is_overwritten(mark, marks, directory)
+
+
+def _is_overwritten(mark: Mark, marks: Sequence[Mark], directory: Path) -> bool:
+    """As happens to a checkpoint that is always saved under one name."""
+    later = (m for m in marks if m.serial > mark.serial and m.counters != mark.counters)
+    if (file := mark.file(directory)) is None or not file.exists():
+        return False
+    return any(m.path == mark.path for m in later) and file.stat().st_mtime > mark.wall_time

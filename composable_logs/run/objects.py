@@ -1,0 +1,67 @@
+"""Params that JSON has no form for, and that must still tell two experiments apart."""
+
+import hashlib
+import inspect
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from composable_logs.core.tensors import as_array, is_tensor
+
+#: Follows the name of an object whose contents cannot be read.
+UNKNOWN = "(?)"
+_MOST_ELEMENTS = 1000
+_LONGEST_CONTENTS = 300
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def is_large_array(value: Any) -> bool:
+    """Also a small table, whose text would leave some of it out."""
+    if isinstance(value, type) or not hasattr(value, "__array__") or not hasattr(value, "shape"):
+        return False
+    if is_tensor(value) and (value.is_meta or value.is_sparse):
+        return True
+    return math.prod(value.shape) > _MOST_ELEMENTS or not hasattr(value, "tolist")
+
+
+def array_text(value: Any) -> str:
+    """Its shape, its type and a hash of its elements."""
+    name = "tensor" if is_tensor(value) else type(value).__name__
+    if is_tensor(value) and value.is_meta:
+        return name + UNKNOWN
+    array = np.ascontiguousarray(as_array(value))
+    data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    dtype = str(getattr(value, "dtype", array.dtype)).removeprefix("torch.")
+    return f"{name}(shape={list(value.shape)}, dtype={dtype}, sha256={digest(data)})"
+
+
+def name_of(value: Any) -> str:
+    return str(getattr(value, "__qualname__", type(value).__qualname__))
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """What an object holds; None if that cannot be read."""
+    if isinstance(value, partial):
+        return {"func": value.func, "args": value.args, **value.keywords}
+    if inspect.isroutine(value):  # one that is defined in a module is told by its name
+        return None if inspect.ismethod(value) or "<" in name_of(value) else {}
+    classes = type(value).__mro__[:-1]
+    if not hasattr(value, "__dict__") and not all("__slots__" in vars(cls) for cls in classes):
+        return None
+    state = object.__getstate__(value)  # the attributes, or a pair of those and the slots
+    parts = state if isinstance(state, tuple) else (state,)
+    return {name: item for part in parts if isinstance(part, dict) for name, item in part.items()}
+
+
+def object_text(name: str, fields: dict[str, Any]) -> str:
+    """`fields` are plain and masked."""
+    contents = ", ".join(f"{key}={value!r}" for key, value in sorted(fields.items()))
+    if len(contents) > _LONGEST_CONTENTS:
+        unknown = f", {UNKNOWN}" * (UNKNOWN in contents)
+        contents = f"{contents[:100]}..., sha256={digest(contents.encode())}{unknown}"
+    return f"{name}({contents})" if contents else name
