@@ -1,5 +1,6 @@
 """What many tests share: running real processes, and reading output with other readers."""
 
+import json
 import os
 import subprocess
 import sys
@@ -32,7 +33,8 @@ def crash(log, *, flush=True):
     with attempt.recorder.pipeline.lock:
         if flush:
             fanout.flush()
-        workers = [attempt._clock, attempt._run_json._worker, fanout.journal.worker]
+        workers = [attempt._clock, fanout.journal.worker]
+        workers += [attempt._run_json._worker] if attempt.run else []
         workers += [follower.worker for follower in fanout.followers]
         for worker in workers:
             worker.stop()
@@ -105,6 +107,60 @@ def tensorboard_points(directory):
     return {
         tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
     }
+
+
+def native_points(run_dir):
+    """For each built-in backend of a run, its numbers as `points` gives them, sorted by step.
+
+    Each is read by its format's own reader, and values are rounded to TensorBoard's float32.
+    """
+    import numpy as np
+    import pandas as pd
+
+    found = {kind: {} for kind in STORES if (run_dir / kind).is_dir()}
+
+    def add(kind, scope, name, pairs):
+        series = name if scope == "metrics" else f"{scope}/{name}"
+        found[kind].setdefault(series, []).extend((s, v) for s, v in pairs if v == v)
+
+    def add_table(kind, scope, table):
+        axis, _, *names = table.columns
+        for name in (name for name in names if table[name].dtype != object):
+            add(kind, scope, name, zip(table[axis], table[name], strict=True))
+
+    for path in run_dir.glob("csv/*.csv"):
+        add_table("csv", path.stem, pd.read_csv(path, float_precision="round_trip"))
+    for path in run_dir.glob("pandas/*_log.csv"):
+        add_table("pandas", path.stem.removesuffix("_log"), pd.read_csv(path, index_col=0))
+    for path in run_dir.glob("file/*.csv"):
+        scope, _, name = path.stem.partition("_")
+        scope, name = (scope, name) if scope in ("train", "test") else ("metrics", path.stem)
+        add("file", scope, name, pd.read_csv(path, header=None)[[1, 2]].to_numpy())
+    for path in run_dir.glob("jsonl/records.jsonl"):
+        for line in map(json.loads, path.read_text().splitlines()):
+            for name, value in line["values"].items():
+                if isinstance(value, int | float):
+                    add("jsonl", line["scope"], name, [(line["step"], value)])
+    if "tensorboard" in found:
+        found["tensorboard"] = tensorboard_points(run_dir / "tensorboard")
+    return {
+        kind: {
+            name: sorted((int(s), float(np.float32(v))) for s, v in held)
+            for name, held in own.items()
+        }
+        for kind, own in found.items()
+    }
+
+
+def assert_everywhere(run_dir, expected, kinds=STORES):
+    """The journal and each of these backends hold exactly these points, in any order."""
+    import numpy as np
+
+    def rounded(found):
+        return {k: sorted((s, float(np.float32(v))) for s, v in held) for k, held in found.items()}
+
+    assert rounded(points(run_dir)) == rounded(expected)
+    assert native_points(run_dir) == dict.fromkeys(kinds, rounded(expected))
 
 
 def stock_points(directory):

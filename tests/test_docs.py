@@ -35,10 +35,25 @@ def test_the_first_run():
         support.write(name, block("README.md", f"# {name}"))
     done = shell(block("README.md", "python train.py"))
     assert "Warning" not in done.stderr
-    losses = [len(support.points(run, "csv")["train/loss"]) for run in support.runs()]
-    assert losses == [20, 20_000, 20_000]
+    assert [len(support.points(run, "csv")["loss"]) for run in support.runs()] == [20_000] * 3
     assert cl.load_sweep("sweep").summary("test/reward").n.tolist() == [3, 3]
     assert Path("reward.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_evaluate_extend_and_fork():
+    os.symlink(support.ROOT / "examples", "examples")
+    done = shell(block("docs/reuse.md", "evaluate.py"))
+    assert "Warning" not in done.stderr and "forked_at_epoch" in done.stdout
+    assert [len(support.points(run)["test/accuracy"]) for run in support.runs()] == [8, 12, 12]
+    assert len(support.points(support.runs()[0])["test/held_out_accuracy"]) == 3
+
+
+def test_tags_and_notes():
+    for name in ("config.yaml", "train.py"):
+        support.write(name, block("README.md", f"# {name}"))
+    shell(block("docs/provenance.md", "--add paper").replace("_20260105093000", "_*"))
+    run = cl.load_run(support.only_run())
+    assert (run.tags, run.note) == (["baseline", "paper"], "Diverged after the data fix")
 
 
 def test_kill_it_and_run_it_again():

@@ -38,6 +38,11 @@ from composable_logs.run.ranks import Launch
 from composable_logs.run.redact import Redactor
 from composable_logs.run.settings import RunSettings
 
+CANNOT_SAVE = (
+    "save_data is an error under logging.append_to, which only adds results. To train on, use "
+    "logging.resume or logging.fork_from"
+)
+
 
 class Appending(Attempt):
     """Takes an attempt's place under `logging.append_to`. It needs no lock on the run.
@@ -137,10 +142,7 @@ class _Lookups(Checkpoints):
         self._recorder.mark = marked_at(marks, counters) or self._recorder.mark
 
     def prepare(self, counters: Counters) -> bool:
-        raise LoggingError(
-            "save_data is an error under logging.append_to, which only adds results. To train on, "
-            "use logging.resume or logging.fork_from"
-        )
+        raise LoggingError(CANNOT_SAVE)
 
 
 class _RunsStores(LazyLogger, BackendHooks):

@@ -137,7 +137,9 @@ class Attempt:
         is_finished_job = is_finished_job and stores <= self.checkpoints.complete_children()
         self.recorder.finished_job = FinishedJob(previous["ends"]) if is_finished_job else None
         where = f"epoch {mark.epoch}" if mark else "its start, as it has no checkpoint"
-        logging.getLogger("composable_logs").info("Resuming %s from %s", run.dir, where)
+        parent = None if previous else run.manifest.parent
+        what = f"Forking {parent['name']} into" if parent else "Resuming"
+        logging.getLogger("composable_logs").info("%s %s from %s", what, run.dir, where)
 
     def _on_writing(self) -> None:
         """The attempt takes the run over, unless it only fills a finished run's new store."""

@@ -7,7 +7,6 @@ from functools import partial
 
 from composable_logs.attempt.run_json import RunJson
 from composable_logs.children.health import Health
-from composable_logs.core.errors import LoggingError
 from composable_logs.core.worker import Job, Worker
 from composable_logs.host.output import Redirection
 from composable_logs.run import code, output_log, tags
@@ -106,5 +105,5 @@ class Provenance:
     def _quietly(self, action: Callable[[], None]) -> None:
         try:
             action()
-        except (OSError, LoggingError) as error:
+        except Exception as error:
             self._health.warn(f"the run's code, tags or note could not be recorded: {error}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias
 
+from composable_logs.attempt.appending import CANNOT_SAVE
 from composable_logs.core import disk
 from composable_logs.core.errors import ConfigError, LoggingError, Warnings, suggest
 from composable_logs.core.mark import Counters
@@ -61,6 +62,8 @@ class CheckpointFiles:
     def write(self, counters: Counters, dump: Callable[[BinaryIO], object]) -> str | None:
         """The work of a `save_checkpoint_fn`. Only rank 0 touches a file."""
         manager = self._manager
+        if manager._settings.append_to:
+            raise LoggingError(CANNOT_SAVE)
         if not manager.loggers and not self._root:  # there is no run to hold it
             return None
         home = self._root / manager.run_dir.name if self._root else manager.run_dir / "checkpoints"

@@ -151,7 +151,7 @@ class _Intake:
         kind, is_outside = known["kind"], known["home"] != "."
         if self._run.is_copy_at(self._dir) and (is_outside or kind in SERVICE_NAMES):
             warn(f"{self._dir} is a copy, so {name!r}, which is its original's, gets nothing")
-        elif (is_outside and not selected) or not (self._is_unused(selected) or _is_ours(kind)):
+        elif not selected and (is_outside or kind not in {*_BUILT_IN, *SERVICE_NAMES}):
             why = (
                 f"lies outside the run, in {self._place(name)}" if is_outside else "is not built in"
             )
@@ -162,17 +162,13 @@ class _Intake:
             )
         elif kind in SERVICE_NAMES:
             self._outboxes[name] = Outbox(self._place(name))
-        elif selected and self._is_unused(selected):
+        elif selected:
             return selected
         else:
             backend = _BUILT_IN[kind]()
             options: dict[str, Any] = {key: getattr(backend, key) for key in INHERITED}
             return Child(name, backend, options | {"background": False})
         return None
-
-    @staticmethod
-    def _is_unused(child: Child | None) -> bool:
-        return child is not None and not child.backend.is_child
 
     def _extend_orders(self, journal: JournalWriter) -> None:
         self._outboxes = {name: box for name, box in self._outboxes.items() if box.has_order()}
@@ -195,7 +191,3 @@ class _Intake:
             if is_ours and not (sender and sender.exit_code() == 0) and (left := outbox.left()):
                 why = (sender and sender.trouble()) or f"{seconds:g} s are over"
                 warn(lack_warning(order.service, left, why, self._dir))
-
-
-def _is_ours(kind: str) -> bool:
-    return kind in _BUILT_IN or kind in SERVICE_NAMES

@@ -27,24 +27,23 @@ from own_store import OwnStore
 
 from composable_logs import load_run
 
-JOB = Path(__file__).with_name("job.py")
+JOB, APPENDER = (Path(__file__).with_name(name) for name in ("job.py", "appender.py"))
 SOURCES = ("csv", "jsonl", "pandas", "tensorboard", "file")
 BACKENDS = (*SOURCES, "own")
 ENDINGS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "Ctrl-C": signal.SIGINT}
 HANDLED = {"exception in a handler": signal.SIGUSR1, "save in a handler": signal.SIGUSR2}
 PASSING = (*HANDLED, *HANDLED, "quota", "hanging child", "directory deleted")
+#: The series that scripts append. It is checked apart, as the unbroken run has none.
+APPENDED = "appended"
 
 
-class Launch:
-    """One process of the job, and what it reports."""
+class Process:
+    """A process, once it is ready, and what it reports."""
 
-    def __init__(self, directory, seed, backends=BACKENDS, patience=60):
+    def __init__(self, directory, arguments, env=None):
         self.directory, self.reports, self.output = Path(directory), [], []
-        command = [sys.executable, JOB, f"seed={seed}", f"logger=[{','.join(backends)},console]"]
-        command.append(f"logging.patience_secs={patience}")
-        # A backend that is left out of the last attempt would stay short, and rightly so.
-        env = os.environ | ({} if len(backends) == len(BACKENDS) else {"MUST_NOT_FINISH": "1"})
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        command, env = [sys.executable, *map(str, arguments)], os.environ | (env or {})
         self.process = subprocess.Popen(command, cwd=directory, env=env, text=True, **pipes)
         self._ready = threading.Event()
         self._reader = threading.Thread(target=self._read)
@@ -73,7 +72,19 @@ class Launch:
             raise RuntimeError(f"the job in {self.directory} does not end")
         self._reader.join()
         self.process.stdout.close()
+        self.process.stdin.close()
         return self.process.returncode
+
+
+class Launch(Process):
+    """One process of the job."""
+
+    def __init__(self, directory, seed, backends=BACKENDS, patience=60, parent=None):
+        arguments = [JOB, f"seed={seed}", f"logger=[{','.join(backends)},console]"]
+        arguments += [f"logging.patience_secs={patience}", f"logging.fork_from={parent or 'null'}"]
+        # A backend that is left out of the last attempt would stay short, and rightly so.
+        env = {} if len(backends) == len(BACKENDS) else {"MUST_NOT_FINISH": "1"}
+        super().__init__(directory, arguments, env)
 
     def suffer(self, fault, rng):
         if fault in HANDLED:
@@ -110,7 +121,9 @@ def contents(directory):
     for source in (*SOURCES, "journal", None):
         loaded = load_run(run, source)
         numbers, media = (
-            frame.drop(columns="wall_time").sort_values(["scope", "name"], kind="stable")
+            frame[frame.scope != APPENDED]
+            .drop(columns="wall_time")
+            .sort_values(["scope", "name"], kind="stable")
             for frame in (loaded.metrics, loaded.media)
         )
         found[f"{source} numbers"] = numbers.to_csv(index=False)
@@ -127,7 +140,16 @@ def contents(directory):
         for name, value in record.items():
             point = record.step, getattr(value, "png", repr(value))
             found.setdefault(f"own {record.scope}/{name}", []).append(point)
-    return found
+    return {key: held for key, held in found.items() if APPENDED not in key}
+
+
+def appended_values(directory):
+    """Those of the journal, and of each backend."""
+    run = run_in(directory)
+    frames = {source: load_run(run, source).metrics for source in (None, *SOURCES)}
+    found = {source: frame[frame.scope == APPENDED].value for source, frame in frames.items()}
+    found["own"] = [r.values[0] for r in OwnStore(run / "own").read() if r.scope == APPENDED]
+    return {source: sorted(values) for source, values in found.items()}
 
 
 def lost_checkpoints(reports):
@@ -147,12 +169,50 @@ class Trial:
         self.directory, self.seed, self.seconds = Path(directory), seed, seconds
         self.rng = random.Random(seed)
         self.faults, self.reports, self.problems, self.synced = Counter(), [], [], {}
+        #: The run that the job is a fork of, and the values that scripts have flushed.
+        self.parent, self.flushed = None, []
 
     def launch_until_it_ends(self):
         while not self._launch():
             if self.rng.random() < 0.15 and (run := run_in(self.directory)):
                 damage.delete_backend(run, self.rng.choice(BACKENDS))
                 self.faults["directory deleted"] += 1
+            if self.rng.random() < 0.15 and (run := self._run_with_a_checkpoint()):
+                self.faults["fork"] += 1
+                self.parent = run.rename(self.directory / f"parent{self.faults['fork']}")
+
+    def _last_saved(self):
+        return max((int(report[1]) for report in self.reports if report[0] == "saved"), default=0)
+
+    def _run_with_a_checkpoint(self):
+        is_copying = self.parent and self.parent.exists()
+        return run_in(self.directory) if self._last_saved() and not is_copying else None
+
+    def _script(self):
+        """One that appends, and waits for the word to begin."""
+        if self.rng.random() < 0.3 and (run := self._run_with_a_checkpoint()):
+            self.faults["appending script"] += 1
+            first = 100 * self.faults["appending script"]
+            return Process(self.directory, [APPENDER, run, first, self._last_saved()])
+        return None
+
+    def _end_script(self, script, faults):
+        if self.rng.random() < 0.4 and script.runs_for(self.rng.random() * 0.4):
+            script.process.kill()
+            faults.append("appending script killed")
+        if script.end() not in (0, -signal.SIGKILL):
+            self.problems.append(f"the script failed by itself: {script.output[-12:]}")
+        self.flushed += [int(report[1]) for report in script.reports if report[0] == "flushed"]
+        # What a script has flushed is promised to outlive it, and not the machine.
+        for path in self.directory.glob("logs/*/journal/appended/*/*"):
+            script.reports.append(["synced", path.stat().st_ino, 2**62, time.time_ns()])
+
+    def wrongly_appended(self):
+        """A script that was killed may have written one more than it reported."""
+        found = appended_values(self.directory)
+        values = found[None]
+        is_right = len(set(values)) == len(values) and set(self.flushed) <= set(values)
+        return [f"appended, in {s}" for s, held in found.items() if held != values or not is_right]
 
     def _launch(self):
         """Returns whether the job has ended with nothing left to do."""
@@ -161,7 +221,10 @@ class Trial:
             backends = sorted({rng.choice(["jsonl", "own"]), *rng.sample(BACKENDS, 2)})
             faults.append("other backends")
         planned = rng.choices(PASSING, k=rng.randint(0, 4))
-        job = Launch(self.directory, self.seed, backends, 0.3 if "hanging child" in planned else 60)
+        script, patience = self._script(), 0.3 if "hanging child" in planned else 60
+        job = Launch(self.directory, self.seed, backends, patience, self.parent)
+        if script:
+            print(file=script.process.stdin, flush=True)
         # Mostly early, where the rewind is, and now and then late enough to get to the end.
         pause = self.seconds * rng.random() ** 3 * 1.2 / (len(planned) + 1)
         for fault in planned:
@@ -175,21 +238,29 @@ class Trial:
             job.process.send_signal(ENDINGS[faults[-1]])
         code = job.end()
         (self.directory / "hang").unlink(missing_ok=True)
-        self._check(job, code, faults)
+        if script:
+            self._end_script(script, faults)
+        self._check(job, code, faults, script.reports if script else [])
+        if self.parent and any(report[0] == "restored" for report in job.reports):
+            shutil.rmtree(self.parent, ignore_errors=True)
         if code == -signal.SIGKILL and rng.random() < 0.5 and (run := run_in(self.directory)):
             damage.lose_unsynced_ends(run, self.synced, rng)
             faults.append("unsynced ends lost")
         self.faults.update(faults)
         # A child that is behind at the very end says so, and the next launch lets it catch up.
-        said = "".join(job.output)
+        said = "".join(job.output + (script.output if script else []))
         is_behind = (
             re.search("is incomplete|could not be written", said) or "directory deleted" in faults
         )
+        is_behind = is_behind or "has not reached" in said or "appending script killed" in faults
         return code == 0 and not is_behind
 
-    def _check(self, job, code, faults):
+    def _check(self, job, code, faults, beside):
         self.reports += job.reports
-        self.synced |= {int(r[1]): int(r[2]) for r in job.reports if r[0] == "synced"}
+        syncs = sorted(
+            (r for r in job.reports + beside if r[0] == "synced"), key=lambda r: int(r[3])
+        )
+        self.synced |= {int(r[1]): int(r[2]) for r in syncs}
         kinds = Counter(report[0] for report in job.reports)
         stopped = bool(ENDINGS.keys() & faults) or code == -signal.SIGKILL
         if code and not stopped and "quota" not in faults:
@@ -209,6 +280,7 @@ def trial(seed, keep=None):
         beset.launch_until_it_ends()
         expected, found = contents(unbroken), contents(broken)
         wrong = [key for key in expected | found if expected.get(key) != found.get(key)]
+        wrong += beset.wrongly_appended()
         wrong += beset.problems + ["a lost checkpoint"] * lost_checkpoints(beset.reports)
         if wrong and keep:
             shutil.copytree(broken, Path(keep, str(seed), "broken"))

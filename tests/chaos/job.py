@@ -30,7 +30,7 @@ def report(*words):
 def fsync(descriptor, real=os.fsync):
     found = os.fstat(descriptor)
     real(descriptor)
-    report("synced", found.st_ino, found.st_size)
+    report("synced", found.st_ino, found.st_size, time.time_ns())
 
 
 class Training:

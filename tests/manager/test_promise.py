@@ -1,4 +1,4 @@
-"""Random logs, saves, faults and resumes, against a model of the promise.
+"""Random logs, saves, faults, resumes, appending scripts and forks, against a model of the promise.
 
 The model keeps the calls that survive, and says what a run that made only those would hold.
 """
@@ -6,6 +6,7 @@ The model keeps the calls that survive, and says what a run that made only those
 import errno
 import os
 import random
+import shutil
 import signal
 import tempfile
 import threading
@@ -37,6 +38,8 @@ action = st.one_of(
     st.tuples(st.just("handler"), st.sampled_from(["saves", "raises"])),
     st.tuples(st.sampled_from(["quota", "delete"]), st.sampled_from(list(support.STORES))),
     st.tuples(st.just("hang")),
+    st.tuples(st.just("append"), st.integers(1, 12), st.sampled_from(["closes", "dies", "stays"])),
+    st.tuples(st.just("fork"), st.sets(st.sampled_from(list(support.STORES)))),
 )
 
 
@@ -94,6 +97,8 @@ class World:
         self.root, self.children = root, children
         self.calls, self.steps, self.mark = [], [0, 0, 0, 0], None
         self.full, self.synced = set(), {}
+        #: What scripts have appended, those that are still open, and the run that was forked.
+        self.appended, self.scripts, self.parent = [], [], None
         append, fsync = disk.append, os.fsync
 
         def limited(path, data):
@@ -120,7 +125,8 @@ class World:
         }
         loggers |= {"own": Hanging(), "signaller": Signaller()}
         options = {"train_interval": 1, "update_interval": 1, "patience_secs": 60}
-        self.log = cl.LoggerManager(loggers, root_dir=self.root, resume=True, **options)
+        options |= {"resume": True, "fork_from": self.parent, "record_code": False}
+        self.log = cl.LoggerManager(loggers, root_dir=self.root, **options)
         assert self.log.restore_data() == tuple(self.steps[:3])
 
     def call(self, scope, advance, names, value):
@@ -156,7 +162,28 @@ class World:
         (Hanging.free.clear if hangs else Hanging.free.set)()
         self.log._ready().recorder.fanout.patience = 0.02 if hangs else 60
 
-    def crash(self, how, left_out):
+    def append(self, step, ending):
+        script = cl.LoggerManager(append_to=self.log.run_dir)
+        self.appended.append((step, len(self.calls)))
+        script.log_test_data({"appended": len(self.calls)}, step)
+        script.flush()
+        {"closes": cl.LoggerManager.close, "dies": support.crash, "stays": self.scripts.append}[
+            ending
+        ](script)
+
+    def close_scripts(self):
+        while self.scripts:
+            self.scripts.pop().close()
+
+    def fork(self, left_out):
+        """The job goes on in a fork of its newest checkpoint, and the parent is deleted."""
+        if self.mark:
+            self.crash("flushed", left_out, forks=True)
+            self.appended = [point for point in self.appended if point[0] <= self.steps[1]]
+            self.close_scripts()
+            shutil.rmtree(self.parent)
+
+    def crash(self, how, left_out, forks=False):
         if not Hanging.free.is_set():
             self.hang()
             until(
@@ -173,8 +200,10 @@ class World:
         if how == "power":
             # A late record is promised to outlive the process, and not the machine.
             spared = (self.log.run_dir / "journal").glob("*") if late else ()
+            spared = [*spared, *self.log.run_dir.glob("journal/appended/*/*")]  # nor is a flush
             synced = self.synced | {path.stat().st_ino: 2**62 for path in spared}
             damage.lose_unsynced_ends(self.log.run_dir, synced, random.Random(len(self.calls)))
+        self.parent = self.log.run_dir if forks else self.parent
         if how == "rollback":
             assert self.log.restore_data() == tuple(steps[:3])
         else:
@@ -204,11 +233,14 @@ def test_a_resumed_run_reads_like_one_that_made_only_the_surviving_calls(childre
             if len(world.log.loggers) < len(children) + 2 or not Hanging.free.is_set():
                 world.crash("flushed", ())
             world.log.close()
+            world.close_scripts()
         finally:
             Hanging.free.set()
             signal.signal(signal.SIGUSR1, before)
         for kind, (interval, how) in (children | {"own": (1, "last")}).items():
             found = support.points(support.only_run(root), kind)
+            assert sorted(found.pop("test/appended", [])) == sorted(world.appended), kind
             assert found == expected_points(world.calls, interval, how), kind
         stored = points_of(list(OwnStore(world.log.run_dir / "own").read()))
+        assert sorted(stored.pop("test/appended", [])) == sorted(world.appended)
         assert stored == expected_points(world.calls, 1, "last")
