@@ -1,7 +1,9 @@
 """Where an attempt came from, read back; and the commands that would do it again."""
 
 import os
+import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from composable_logs.run import code
 from composable_logs.run.manifest import Manifest
 
 _FROM_THE_ATTEMPT = ("user", "host", "python", "git_commit", "git_dirty", "scheduler_job")
+_OPENS_A_RUN = re.compile(r"\+*logging\.(resume|resume_epoch|fork_from)=")
 
 
 def provenance_of(directory: Path, run: Manifest | None, number: int) -> dict[str, Any]:
@@ -27,6 +30,12 @@ def commands_to_repeat(directory: Path, run: Manifest, number: int) -> list[str]
     if not (command := attempt.get("command")):
         return []
     lines, place, root = [], attempt["cwd"], attempt.get("git_root")
+    if attempt.get("launched_by_hydra"):
+        command = _as_a_new_run(command, attempt, run.parent)
+    elif attempt.get("resume"):
+        lines.append("# This script resumes, so it may write to the run. For a new one, change it")
+    if "git_dirty" not in attempt:
+        lines.append("# It ended before its code had been recorded in full")
     if root and attempt.get("git_commit"):
         clone, diff = f"./{directory.name}-code", code.diff_file(directory, number)
         lines.append(shlex.join(["git", "clone", "--quiet", "--no-checkout", "--", root, clone]))
@@ -45,6 +54,24 @@ def commands_to_repeat(directory: Path, run: Manifest, number: int) -> list[str]
     if (packages := code.packages_file(directory, number)).is_file():
         lines.append(f"# For its packages: pip install -r {shlex.quote(str(packages))}")
     return [*lines, *[shlex.join(["cd", place])] * (place != "."), shlex.join(command)]
+
+
+def _as_a_new_run(
+    command: list[str], attempt: Mapping[str, Any], parent: Mapping[str, Any] | None
+) -> list[str]:
+    """So that pasting it can never rewind the run. Overrides go last, where Hydra takes them."""
+    overrides = [word for word in command if word in attempt["overrides"]]
+    start = [word for word in command if word not in overrides and not _OPENS_A_RUN.match(word)]
+    kept = [word for word in overrides if not _OPENS_A_RUN.match(word)]
+    if attempt.get("resume"):
+        kept.append("logging.resume=false")
+    if parent:
+        path = parent["path"].replace("'", "\\'").replace("${", "\\${")
+        kept.append(
+            "logging.fork_from=" + (path if re.fullmatch(r"[\w./-]+", path) else f"'{path}'")
+        )
+        kept.append(f"logging.resume_epoch={parent['epoch']}")
+    return [*start, *kept]
 
 
 def _in_the_clone(command: list[str], launch_dir: str, root: str) -> tuple[list[str], str]:

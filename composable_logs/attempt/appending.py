@@ -92,6 +92,9 @@ class Appending(Attempt):
         self._clock.wake()
         process.register(self, hooks=self._settings.process_hooks)
 
+    def best_rule(self) -> dict[str, str] | None:
+        return self._target.best
+
     def _on_writing(self) -> None:
         """A script that logs nothing leaves no trace."""
         if self._is_ending:

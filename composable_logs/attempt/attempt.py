@@ -173,11 +173,13 @@ class Attempt:
     def _send_params(self, run: Run) -> None:
         self.recorder.fanout.each(lambda backend: backend.write_params(run.info().params))
 
-    def note_best(self, metric: str, mode: str) -> None:
-        """Have `run.json` say by what the best checkpoint is chosen."""
-        if (run := self.run) is not None:
-            rule = {"metric": metric, "mode": mode}
-            self._run_json.change(partial(setattr, run.manifest, "best", rule))
+    def best_rule(self) -> dict[str, str] | None:
+        """The `metric` and `mode` by which the run's best checkpoint is chosen."""
+        return self.run.manifest.best if self.run else None
+
+    def note_best(self, rule: dict[str, str]) -> None:
+        if self.run is not None:
+            self._run_json.change(partial(setattr, self.run.manifest, "best", rule))
 
     def each(self, kind: type, action: Callable[[Any], object]) -> None:
         """Do something with each backend of a class, under its error policy."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from composable_logs.attempt.recorder import Phase, Recorder
+from composable_logs.attempt.surprises import surprises
 from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
 from composable_logs.core.backend import Status, StoreHooks
@@ -18,7 +19,7 @@ from composable_logs.readers.stored import StoredRun
 from composable_logs.restore import gates
 from composable_logs.restore.choice import Choice, Votes, choose, marked_at
 from composable_logs.restore.lookup import best_mark
-from composable_logs.restore.rewind import Rewind
+from composable_logs.restore.rewind import ForkPoint, Rewind
 from composable_logs.run.ranks import ranks_in
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
@@ -108,10 +109,20 @@ class Checkpoints:
                 known |= gates.from_counters(name, mark)
         if self._previous or history.marks or recorder.phase is not Phase.OPEN:
             takers = recorder.pipeline.streams.takers
-            plan = Rewind(history, mark, takers, beginning=self.beginning, known_gates=known)
-            recorder.plan(plan)
+            fork = self._fork_point()
+            recorder.plan(
+                Rewind(
+                    history, mark, takers, beginning=self.beginning, known_gates=known, fork=fork
+                )
+            )
         else:  # the checkpoint is a child's own, and the journal has nothing to take back
             recorder.stand_at(mark, (gates.from_rows(history.rows()) if mark else {}) | known)
+
+    def _fork_point(self) -> ForkPoint | None:
+        run = self._run.manifest if self._run else None
+        if run is None or run.fork_mark is None:
+            return None
+        return ForkPoint(run.fork_mark, run.attempts[0]["started"])
 
     def _votes(self, history: History) -> Votes:
         fanout, votes = self._recorder.fanout, {}
@@ -133,30 +144,10 @@ class Checkpoints:
         return [{mark.counters for mark in held} for held in marks if held]
 
     def _warn_of_surprises(self) -> None:
-        mark, rewind, run = self._recorder.mark, self._recorder.rewind, self._run
-        assert rewind is not None and run is not None
-        had_finished = run.is_idle and self._previous.get("status") == "finished"
-        lost = rewind.count_lost() if had_finished else 0
-        count = f"{lost:,} record{'s' * (lost != 1)}"
-        if mark is None and had_finished:
-            warn(
-                "the run had finished, and this attempt does not go on from a checkpoint. It "
-                f"starts again, and sets aside {count} in rewound/. For a new run, turn resume off."
-                " To add results to the old one, use logging.append_to"
-            )
-        elif mark is None and run.manifest.parent:
-            warn("the fork does not go on from a checkpoint, so its parent's history is set aside")
-        elif mark and lost:
-            warn(
-                f"the run had finished. This attempt goes back to epoch {mark.epoch}, and sets "
-                f"aside {count} in rewound/. To add results and keep everything, use "
-                "logging.append_to; to branch off, logging.fork_from"
-            )
-        if mark and not self.consulted:
-            warn(
-                f"the run is resumed at epoch {mark.epoch}, and restore_data() was not "
-                "called. A loop that starts from zero will mix its records with the earlier ones"
-            )
+        recorder = self._recorder
+        assert recorder.rewind is not None and self._run is not None
+        for message in surprises(self._run, recorder.rewind, consulted=self.consulted):
+            recorder.health.warnings.once(message)
 
     # Saving
 

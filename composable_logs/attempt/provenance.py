@@ -7,6 +7,7 @@ from functools import partial
 
 from composable_logs.attempt.run_json import RunJson
 from composable_logs.children.health import Health
+from composable_logs.core import disk
 from composable_logs.core.worker import Job, Worker
 from composable_logs.host.output import Redirection
 from composable_logs.run import code, output_log, tags
@@ -14,6 +15,9 @@ from composable_logs.run.code import Code
 from composable_logs.run.redact import Redactor
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
+
+#: The commit takes a few milliseconds, and is worth having if the job dies at once.
+_COMMIT_SECS = 0.3
 
 
 class Provenance:
@@ -26,7 +30,9 @@ class Provenance:
         self._packages = ""
         self._redirection = self._capture_output() if settings.capture_output else None
         self._worker = Worker("provenance", lambda: None, None)
-        self._last: Job = self._worker.submit(partial(self._quietly, self._collect))
+        commit = self._worker.submit(partial(self._quietly, self._find_commit))
+        self._last: Job = self._worker.submit(partial(self._quietly, self._find_changes))
+        commit.wait(_COMMIT_SECS)
 
     def keep(self) -> None:
         """The attempt has become part of the run's history, and is more than a look at it."""
@@ -44,27 +50,41 @@ class Provenance:
         redirection, self._redirection = self._redirection, None
         if redirection:
             redirection.end()
+            self._quietly(self._end_output)
 
-    def _collect(self) -> None:
-        run, wanted = self._run, self._settings.record_code
-        redactor = Redactor(self._settings.secrets) if wanted else None
-        self._packages = code.requirements() if wanted else ""
-        self._code = found = code.code_at(run.job.launch_dir, run.root, redactor)
+    def _end_output(self) -> None:
+        """Python prints the traceback only after the run has closed."""
+        error = self._run.attempt.get("error")
+        disk.append(
+            self._run.dir / output_log.FILE_NAME, error["traceback"].encode() if error else b""
+        )
+
+    def _find_commit(self) -> None:
+        self._code = found = code.code_at(self._run.job.launch_dir)
         if found is not None:
-            self._run_json.change(partial(self._note, found))
-            self._warn_of_other_code(found)
+            self._run_json.change(partial(self._note_commit, found))
 
-    def _note(self, found: Code) -> None:
-        self._run.attempt.update(found.facts())
+    def _note_commit(self, found: Code) -> None:
+        self._run.attempt.update(git_root=found.root, git_commit=found.commit)
         if self._number == 1:
             self._run.manifest.git_commit = found.commit
+
+    def _find_changes(self) -> None:
+        run, wanted, found = self._run, self._settings.record_code, self._code
+        self._packages = code.requirements() if wanted else ""
+        if found is None:
+            self._run_json.change(partial(run.attempt.update, git_dirty=None))
+            return
+        code.add_changes(found, run.root, Redactor(self._settings.secrets) if wanted else None)
+        self._run_json.change(partial(run.attempt.update, found.facts()))
+        self._warn_of_other_code(found)
 
     def _warn_of_other_code(self, found: Code) -> None:
         run = self._run.manifest
         earlier = (
             one for one in run.attempts[-2::-1] if one.get("git_commit") and not one.get("idle")
         )
-        if (before := next(earlier, None)) is None or found.commit is None:
+        if (before := next(earlier, None)) is None:
             return
         digests = before.get("diff_digest"), found.facts()["diff_digest"]
         if before["git_commit"] != found.commit:

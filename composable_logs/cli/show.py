@@ -41,6 +41,9 @@ def show(
     for title, fact in (_facts(entry) | _origin(entry, number)).items():
         if fact:
             say(f"{title:<12}{printable(str(fact))}")
+    if commands := commands_to_repeat(entry.path, manifest, number):
+        say(f"\nTo launch attempt {number} again")
+        say("\n".join(f"  {printable(line)}" for line in commands))
     params = [[key, shown(value)] for key, value in flat_params(manifest.params).items()]
     _section("Params", ["param", "value"], params)
     _section("Attempts", ["#", "started", "ended", "status", "host", "notes"], _attempts(entry))
@@ -48,9 +51,6 @@ def show(
         _section("Appended by", ["started", "status", "user", "epoch", "command", "notes"], scripts)
     _show_checkpoints(entry, every)
     _section("Latest values", ["metric", "value", "step", "axis"], _latest(entry, source))
-    if commands := commands_to_repeat(entry.path, manifest, number):
-        say(f"\nTo launch attempt {number} again")
-        say("\n".join(f"  {printable(line)}" for line in commands))
     if error := manifest.attempts[attempt - 1].get("error") if attempt else manifest.error():
         say(f"\nError\n{error['traceback'].rstrip()}")
 
@@ -181,8 +181,13 @@ def _show_checkpoints(entry: Entry, every: bool) -> None:
     title = "Checkpoints" + (f" (the last {len(latest)} of {len(marks)})" * (latest != marks))
     _section(title, ["epoch", "env_step", "gradient_step", "saved", "path"], rows)
     if best and rule:
+        kept = "" if best.better_epoch is None else " of those that are kept"
         found = f"epoch {best.mark.epoch}, with {rule['metric']} {best.value:.6g}"
-        say(printable(f"The best is that of {found}: {best.mark.path_in_run or best.mark.path}"))
+        say(
+            printable(
+                f"The best{kept} is that of {found}: {best.mark.path_in_run or best.mark.path}"
+            )
+        )
 
 
 def _latest(entry: Entry, source: str | None) -> list[list[Any]]:

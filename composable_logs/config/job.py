@@ -36,17 +36,18 @@ def describe_job(config: DictConfig, more_overrides: tuple[str, ...] = ()) -> Jo
     secrets = Secrets(**checked("logging.", given, RUN_SCHEMA))
     job, overrides = Job(), list(more_overrides)
     job.params, job.volatile = split_params(config, secrets)
+    redactor = Redactor(secrets)  # only now does it know the secrets among the params
     if HydraConfig.initialized():
         hydra: Any = HydraConfig.get()
-        job.name, job.launch_dir = hydra.job.name, hydra.runtime.cwd
+        job.name, job.launch_dir, job.is_hydras = hydra.job.name, hydra.runtime.cwd, True
         overrides[:0] = OmegaConf.to_container(hydra.overrides.task)  # type: ignore[assignment]
         if hydra.mode == RunMode.MULTIRUN:
             directory = os.path.join(job.launch_dir, hydra.sweep.dir)
             digest = hashlib.sha256(f"{job.name}\n{directory}".encode()).hexdigest()[:8]
             number = OmegaConf.select(hydra, "job.num")
             job.sweep = {"id": digest, "dir": secrets.mask_text(directory), "job": number}
-            job.command = Redactor(secrets).command([*_app_command(hydra), *overrides])
-    job.overrides = [secrets.mask_override(override) for override in overrides]
+            job.command = redactor.command([*_app_command(hydra), *overrides])
+    job.overrides = [redactor.text(secrets.mask_override(text)) for text in overrides]
     return job
 
 

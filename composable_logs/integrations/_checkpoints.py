@@ -7,7 +7,7 @@ from typing import BinaryIO, Literal, TypeAlias
 
 from composable_logs.attempt.appending import CANNOT_SAVE
 from composable_logs.core import disk
-from composable_logs.core.errors import ConfigError, LoggingError, Warnings, suggest
+from composable_logs.core.errors import ConfigError, LoggingError, Warnings, suggest, warn
 from composable_logs.core.mark import Counters
 from composable_logs.core.options import PathText
 from composable_logs.core.schema import checked
@@ -54,10 +54,16 @@ class CheckpointFiles:
         self._best = None if best is None else _BestSoFar(manager, best, mode)
 
     def best_path(self) -> str | None:
-        if self._best is None:
+        if (best := self._best_so_far()) is None:
             raise ConfigError("best_path needs a metric, as in best='test/accuracy'")
         self._manager.flush()
-        return str(file) if (file := self._best.file()) else None
+        return str(file) if (file := best.file()) else None
+
+    def _best_so_far(self) -> "_BestSoFar | None":
+        """With no metric of its own it goes by the run's, so that no resume deletes the best."""
+        if self._best is None and (rule := self._manager._open().best_rule()):
+            self._best = _BestSoFar(self._manager, rule["metric"], rule["mode"])
+        return self._best
 
     def write(self, counters: Counters, dump: Callable[[BinaryIO], object]) -> str | None:
         """The work of a `save_checkpoint_fn`. Only rank 0 touches a file."""
@@ -72,8 +78,8 @@ class CheckpointFiles:
             disk.make_dir(home)
             with disk.replacing(path) as file:
                 dump(file)
-            if self._best:
-                self._best.declare()
+            if best := self._best_so_far():
+                best.declare()
             self._prune(path)
         return str(path)
 
@@ -105,7 +111,14 @@ class _BestSoFar:
         self._warnings = Warnings()
 
     def declare(self) -> None:
-        self._manager._ready().note_best(self._metric, self._mode)
+        attempt, rule = self._manager._ready(), {"metric": self._metric, "mode": self._mode}
+        if (before := attempt.best_rule()) != rule:
+            attempt.note_best(rule)
+            if before:
+                warn(
+                    f"the best checkpoint is now that with the {self._mode} {self._metric}. The "
+                    f"one with the {before['mode']} {before['metric']} is no longer kept"
+                )
 
     def file(self, *, expected: bool = False) -> Path | None:
         """With `expected`, a warning says so if there is none."""

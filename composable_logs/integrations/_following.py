@@ -1,5 +1,6 @@
 """Keeping the logs in step with a trainer that saves and loads its own checkpoints."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -7,6 +8,7 @@ from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import NO_STATE
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
+from composable_logs.readers.stored import StoredRun
 
 _trained: WeakSet[LoggerManager] = WeakSet()
 
@@ -28,9 +30,16 @@ def is_appending(manager: LoggerManager) -> bool:
     return bool(manager._settings.append_to)
 
 
-def step_of_checkpoint(manager: LoggerManager) -> int:
-    """Where an evaluation belongs that a trainer logs at step 0, as it has not trained."""
+def step_of_checkpoint(manager: LoggerManager, loaded_from: str | None = None) -> int:
+    """Where an evaluation belongs that a trainer logs at step 0, as it has not trained.
+
+    That is at the checkpoint which its model was `loaded_from`, or else at the restored one.
+    """
     mark = manager._mark() if is_appending(manager) else None
+    if mark and loaded_from:
+        run_dir, wanted = manager.run_dir, Path(loaded_from).resolve()
+        files = ((one, one.file(run_dir)) for one in StoredRun.open(run_dir).marks())
+        mark = next((one for one, file in files if file and file.resolve() == wanted), mark)
     return (mark.step or 0) if mark else 0
 
 

@@ -1,17 +1,15 @@
 """An optimiser's settings, such as its learning rate, which loading a checkpoint also replaces."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any, TypeAlias
 
 from composable_logs.core.errors import warn
 from composable_logs.manager.manager import LoggerManager
+from composable_logs.run.params import learning_rates
 
 #: For each group of parameters, the settings that are numbers.
 Settings: TypeAlias = list[dict[str, Any]]
-
-_RATE = re.compile(r"(^|[._])(lr|learning_rate)($|_)")
 
 
 def settings_of(groups: Iterable[Mapping[str, Any]]) -> Settings:
@@ -64,8 +62,11 @@ def rates_in(state: Any, depth: int = 4) -> list[float]:
 def warn_of_old_rates(manager: LoggerManager, in_use: Iterable[Any], remedy: str) -> None:
     """If a param has a new learning rate, and what was loaded from the checkpoint has the old."""
     run, rates = manager._open().run, list(in_use)
-    for key, change in run.changed_params().items() if run else ():
-        if _RATE.search(key) and change["from"] in rates and change["to"] not in rates:
+    if run is None:
+        return
+    named = learning_rates(run.manifest.params)
+    for key, change in run.changed_params().items():
+        if key in named and change["from"] in rates and change["to"] not in rates:
             warn(
                 f"{key} is {change['to']} in the params, and training goes on with the "
                 f"checkpoint's {change['from']}. {remedy}"

@@ -48,7 +48,8 @@ class TransformersCallback(TrainerCallback):
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        step = state.global_step or step_of_checkpoint(self.manager)
+        loaded_from = getattr(kwargs.get("model"), "name_or_path", None)
+        step = state.global_step or step_of_checkpoint(self.manager, loaded_from)
         self.manager.log(rewrite_logs(kwargs.get("logs") or {}), step)  # type: ignore[no-untyped-call]
         self._flush_before_save(args, state, control)
 

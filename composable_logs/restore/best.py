@@ -19,6 +19,8 @@ class Scored(NamedTuple):
 
     mark: Mark
     value: float
+    #: The epoch of a better one that has been deleted, if there is one.
+    better_epoch: int | None = None
 
 
 class Scores:
@@ -72,7 +74,10 @@ class Scores:
             (one for one in scored if not math.isnan(one.value)),
             key=lambda one: -self._sign * one.value,
         )
-        return next((one for one in ranked if (f := one.mark.file(run_dir)) and f.exists()), None)
+        found = next((one for one in ranked if (f := one.mark.file(run_dir)) and f.exists()), None)
+        if found and found.value != ranked[0].value:
+            return found._replace(better_epoch=ranked[0].mark.epoch)
+        return found
 
 
 def _mean(values: list[float]) -> float:

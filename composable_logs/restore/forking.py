@@ -34,6 +34,7 @@ from composable_logs.restore.sources import stored_sources, survey
 from composable_logs.run.comparison import compare
 from composable_logs.run.job import Job
 from composable_logs.run.manifest import FILE_NAME, Manifest, named_run
+from composable_logs.run.params import learning_rates
 from composable_logs.run.settings import RunSettings
 
 _COUNTERS = ("epoch", "env_step", "gradient_step")
@@ -53,7 +54,7 @@ def parent_for(settings: RunSettings, job: Job) -> dict[str, Any] | None:
     place = dict(zip(_COUNTERS, mark.counters, strict=True)) | {"step": mark.step}
     changed = compare(run, job).changed if job.params else {}
     asked = {"asked": settings.resume_epoch, "mark": mark.id, "changed_params": changed}
-    return {**found, **place, **asked}
+    return {**found, **place, **asked, "learning_rates": learning_rates(run.params)}
 
 
 def _check_file(mark: Mark, directory: Path, run: Manifest, *, is_overwritten: bool) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from composable_logs.core.errors import ConfigError
+from composable_logs.core.errors import ConfigError, warn
 from composable_logs.core.mark import Mark
 from composable_logs.journal.history import History
 from composable_logs.readers.stored import StoredRun
@@ -25,6 +25,11 @@ def best_of(directory: Path, run: Manifest, history: History | None) -> Scored |
 
 def best_mark(directory: Path, run: Manifest, history: History | None) -> Mark:
     if found := best_of(directory, run, history):
+        if found.better_epoch is not None:
+            warn(
+                f"the best checkpoint, of epoch {found.better_epoch}, is gone. That of epoch "
+                f"{found.mark.epoch} is the best of those that are kept"
+            )
         return found.mark
     raise ConfigError(
         f"logging.resume_epoch is {BEST!r}, and {directory} has no checkpoint with a value of "

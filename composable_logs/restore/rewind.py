@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 from composable_logs.core.backend import StoreHooks
 from composable_logs.core.mark import GateState, Mark, apply_changes, changes, gates_of
@@ -43,6 +44,13 @@ def mark_row(mark: Mark, changed: GateState) -> Row:
     return note_row(Note(Kind.MARK, vars(mark), changed))
 
 
+class ForkPoint(NamedTuple):
+    """The id of the mark at which a fork began, and the time at which it did."""
+
+    mark: str
+    began: float
+
+
 class Rewind:
     """The plan for going back to `mark`. Making it only reads."""
 
@@ -54,9 +62,10 @@ class Rewind:
         *,
         beginning: int = 0,
         known_gates: GateState | None = None,
+        fork: ForkPoint | None = None,
     ) -> None:
         """With no mark, it goes back to the entry `beginning`. `known_gates` win over stored."""
-        self._history, self._takers = history, takers
+        self._history, self._takers, self._fork = history, takers, fork
         self._stores = [taker for taker in takers if isinstance(taker.backend, StoreHooks)]
         self._is_unmarked = mark is not None and all(m.id != mark.id for m in history.marks)
         #: The newest of the journal's marks that stays.
@@ -88,9 +97,30 @@ class Rewind:
             yield mark_row(self.mark, changes(self.marked_gates, state))
         for delivery in self._log_late_again(state):
             yield row_of(*delivery)
-        yield from rows_of(appended_in(self._history, self.kept), Streams(self._takers).shares)
+        yield from rows_of(self._appended_that_stay(), Streams(self._takers).shares)
         if self._is_unmarked:
             self.marked_gates = state
+
+    def _appended_that_stay(self) -> Iterator[Record]:
+        """All, but a fork that goes back behind its start gives up its parent's results."""
+        fork, mark = self._fork, self.mark
+        is_behind = fork and self.kept < self._history.mark_numbers.get(fork.mark, 0)
+        for record in appended_in(self._history, self.kept):
+            is_inherited = fork and is_behind and record.wall_time < fork.began
+            if not is_inherited or (mark and mark.covers(record.axis, record.step)):
+                yield record
+
+    def count_outdated(self) -> int:
+        """The appended records that are about a checkpoint which is now abandoned."""
+        numbers, mark = self._history.mark_numbers, self.mark
+        if not (abandoned := [m for m in self._history.marks if numbers[m.id] > self.kept]):
+            return 0
+        newest = abandoned[-1]
+        return sum(
+            (newest.counter(r.axis) is None or newest.covers(r.axis, r.step))
+            and not (mark and mark.covers(r.axis, r.step))
+            for r in self._appended_that_stay()
+        )
 
     def loses_records(self) -> bool:
         """Whether anything is abandoned that a run which ended at the mark would not have."""

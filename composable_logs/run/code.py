@@ -35,7 +35,7 @@ class Code:
     """A working tree at one moment."""
 
     root: str
-    commit: str | None
+    commit: str
     is_dirty: bool | None = None
     #: Masked. None if it was not asked for, or could not be had.
     diff: str | None = None
@@ -43,34 +43,31 @@ class Code:
     shortfall: str | None = None
 
     def facts(self) -> dict[str, str | bool | None]:
-        """For the attempt's entry in `run.json`."""
+        """What is not committed, for the attempt's entry in `run.json`."""
         digest = None if self.diff is None else objects.digest(os.fsencode(self.diff))
-        found = {"git_root": self.root, "git_commit": self.commit, "git_dirty": self.is_dirty}
-        return {**found, "diff_digest": digest, "diff_shortfall": self.shortfall}
+        return {"git_dirty": self.is_dirty, "diff_digest": digest, "diff_shortfall": self.shortfall}
 
 
-def code_at(launch_dir: str, runs_root: Path, redactor: Redactor | None) -> Code | None:
-    """Of the repository that has the launch directory, or else the script. None if there is none.
-
-    With no `redactor`, the diff is not read.
-    """
+def code_at(launch_dir: str) -> Code | None:
+    """The commit of the repository that has the launch directory, or else the script."""
     script = Path(sys.argv[0] if sys.argv else "").absolute()
     is_own = script.is_file() and not script.is_relative_to(sys.prefix)
-    places = [launch_dir, *[str(script.parent)] * is_own]
-    roots = (_git(place, "rev-parse", "--show-toplevel") for place in places)
-    if (root := next(filter(None, roots), "").rstrip("\n")) == "":
-        return None
-    code = Code(root, (_git(root, "rev-parse", "--verify", "-q", "HEAD") or "").strip() or None)
-    if code.commit is None:
-        return code
-    new = _new_sources(root, runs_root)
+    for place in (launch_dir, *[str(script.parent)] * is_own):
+        if found := _git(place, "rev-parse", "--show-toplevel", "--verify", "-q", "HEAD"):
+            root, _, commit = found.rstrip("\n").rpartition("\n")
+            return Code(root, commit)
+    return None
+
+
+def add_changes(code: Code, runs_root: Path, redactor: Redactor | None) -> None:
+    """Find out what is not committed. With no `redactor`, only whether there is any."""
+    new = _new_sources(code.root, runs_root)
     if redactor is not None:
         _read_diff(code, new, redactor)
     if code.diff or new:
         code.is_dirty = True
-    elif (changed := _git(root, "diff", "--name-only", "HEAD", "--")) is not None:
+    elif (changed := _git(code.root, "diff", "--name-only", "HEAD", "--")) is not None:
         code.is_dirty = bool(changed)
-    return code
 
 
 def _new_sources(root: str, runs_root: Path) -> list[str]:

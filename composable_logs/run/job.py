@@ -19,7 +19,9 @@ class Job:
     overrides: list[str] = field(default_factory=list)
     #: `id`, `dir` and `job` number, for a job of a multirun.
     sweep: dict[str, Any] | None = None
-    #: For such a job, the command that launches it alone, masked.
+    #: Whether its command line takes Hydra's overrides.
+    is_hydras: bool = False
+    #: For a job of a multirun, the command that launches it alone, masked.
     command: list[str] = field(default_factory=list)
     #: The app's params, masked, and what counts in the place of some when runs are matched.
     params: dict[str, Any] = field(default_factory=dict)

@@ -22,7 +22,9 @@ FILE_NAME = "output.log"
 #: When the file outgrows the first, it keeps so much of its beginning and of its end.
 _MOST_BYTES, _KEPT_HEAD, _KEPT_TAIL = 10 << 20, 1 << 20, 4 << 20
 _LONGEST_LINE = 1 << 16
-_CURSOR_UP = re.compile(r"\x1b\[\d*[AF]")
+_MOST_BARS = 4
+#: A line end, or the cursor going up.
+_LINE_CHANGE = re.compile(r"(\n|\x1b\[\d{0,3}[AF])")
 _CONTROLS = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[^\t -~\xa0-\U0010ffff]"
 )
@@ -33,24 +35,32 @@ class Lines:
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-        self._open_line = ""
+        self._line = ""
+        #: Bars that have ended their lines. With nested bars, the cursor comes back up to them.
+        self._above: list[str] = []
 
     def feed(self, data: bytes) -> list[str]:
-        """The lines that have ended."""
-        *ended, rest = (self._open_line + self._decoder.decode(data)).split("\n")
-        redrawn_at = max(rest.rfind("\r", 0, -1), 0)
-        self._open_line = rest[redrawn_at:][:_LONGEST_LINE]
-        return [line for line in map(_as_left, ended) if line is not None]
+        """The lines that can no longer change."""
+        done: list[str] = []
+        text, self._line = self._line + self._decoder.decode(data), ""
+        for part in _LINE_CHANGE.split(text):
+            if part == "\n":
+                is_bar = "\r" in self._line.rstrip("\r") or (self._above and not self._line)
+                self._above.append(self._line)
+                settled = len(self._above) - (_MOST_BARS if is_bar else 0)
+                done += [self._above.pop(0) for _ in range(settled)]
+                self._line = ""
+            elif _LINE_CHANGE.fullmatch(part):
+                for _ in range(min(int(part[2:-1] or 1), _MOST_BARS)):
+                    self._line = self._above.pop() if self._above else "\r"
+            else:
+                line = self._line + part
+                self._line = line[max(line.rstrip("\r").rfind("\r"), 0) :][:_LONGEST_LINE]
+        return [_CONTROLS.sub("", line) for line in done]
 
     def end(self) -> list[str]:
-        return self.feed(b"\n") if self._open_line else []
-
-
-def _as_left(line: str) -> str | None:
-    """None for a line that is only there to be drawn over, as a nested bar's."""
-    *drawn_over, line = _CURSOR_UP.split(line)
-    shown = _CONTROLS.sub("", line.rstrip("\r").rpartition("\r")[2][:_LONGEST_LINE])
-    return None if drawn_over and not shown.strip() else shown
+        lines, self._above, self._line = [*self._above, *filter(None, [self._line])], [], ""
+        return [_CONTROLS.sub("", line) for line in lines]
 
 
 class OutputLog:

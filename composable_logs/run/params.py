@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import hashlib
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -18,6 +19,7 @@ from composable_logs.run.secrets import MASK, Secrets, remember
 
 #: Past these, an object is too much a part of the program to be a setting.
 _MOST_VALUES_IN_AN_OBJECT, _MOST_NESTED_OBJECTS = 1000, 4
+_RATE = re.compile(r"(^|[._])(lr|learning_rate)($|_)")
 
 
 def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
@@ -70,7 +72,8 @@ class _Plain:
         walk = self if self._objects_entered else _Plain(self._secrets, _MOST_VALUES_IN_AN_OBJECT)
         walk._objects_entered += 1
         try:
-            return objects.object_text(name, walk.of(fields, key, MAX_DEPTH))
+            plain = {k: walk.of(item, f"{key}.{k}", MAX_DEPTH) for k, item in fields.items()}
+            return objects.object_text(name, plain)
         except ConfigError:
             return name + objects.UNKNOWN
         finally:
@@ -120,6 +123,12 @@ def identity(
         for key, value in {**flat_params(params), **volatile}.items()
         if value != MASK and not is_ignored(key, ignore)
     }
+
+
+def learning_rates(params: Mapping[str, Any]) -> dict[str, float]:
+    """The flat params that look like one."""
+    numbers = ((k, v) for k, v in flat_params(params).items() if isinstance(v, int | float))
+    return {key: value for key, value in numbers if _RATE.search(key)}
 
 
 def is_ignored(key: str, ignore: Sequence[str]) -> bool:

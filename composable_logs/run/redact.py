@@ -15,6 +15,8 @@ _SETTING = re.compile(
     r"(?:Bearer |Basic )?" + _VALUE
 )
 _FLAG = re.compile(r"(?<![\w-])--(?P<key>[\w.-]+)[ \t]+(?!-)" + _VALUE)
+# A variable with its default, as in os.getenv("KEY", "value")
+_DEFAULT = re.compile(r"""\(["'](?P<key>[A-Z][A-Z\d_]*)["'], ?(?:default=)?(?=["'])""" + _VALUE)
 # A comparison, a variable, a call, a type or a switch.
 _NO_LITERAL = re.compile(
     r"""["']?\$[{A-Z]|[={\[]|[A-Za-z_][\w.]*[(\[]|(?i:none|null|true|false|str|bytes|\?\?\?)$"""
@@ -33,7 +35,7 @@ class Redactor:
     def text(self, text: str, *, is_python: bool = False) -> str:
         """In Python code, a bare word outside strings and comments is a name, and is kept."""
         text = mask_urls(self._known.sub(MASK, text) if self._known else text)
-        for pattern in (_SETTING, _FLAG):
+        for pattern in (_SETTING, _FLAG, _DEFAULT):
             parts, done = [], 0
             for found in pattern.finditer(text):
                 start, end = _inner_span(found)

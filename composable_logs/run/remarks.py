@@ -1,5 +1,6 @@
 """What a user is told about params, so that two experiments are never taken for one in silence."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from composable_logs.run.job import Job
 from composable_logs.run.params import flat_params, is_ignored, is_stand_in
 from composable_logs.run.secrets import MASK, Secrets
 
+_MASKED_INSIDE = re.compile(r"([\w.-]+)(?:=|': )'?\*\*\*")
 #: transformers makes these from the time and the host, or from where the run lies.
 _DIFFER_BY_THEMSELVES = ("*.logging_dir", "*.output_dir", "*.run_name", "*.transformers_version")
 
@@ -19,7 +21,10 @@ def on_masked_params(job: Job, secrets: Secrets, *, resumed: bool) -> None:
     in_doubt = [key for key, value in job.volatile.items() if is_stand_in(value)]
     masked = [key for key, value in flat.items() if value == MASK and not secrets.is_declared(key)]
     # Their values look generated, and their names do not say so.
-    unsure = [key for key in masked if not secrets.sure_only().is_secret(key)]
+    sure = secrets.sure_only()
+    unsure = [
+        key for key, value in flat.items() if not all(map(sure.is_secret, _hidden(key, value)))
+    ]
     if in_doubt := in_doubt or (unsure if resumed else []):
         warn(
             f"taken for secrets, and masked: {', '.join(dict.fromkeys(in_doubt + masked))}. For "
@@ -31,6 +36,11 @@ def on_masked_params(job: Job, secrets: Secrets, *, resumed: bool) -> None:
             f"Masked as secrets, and not compared on resume: {', '.join(masked)}. "
             "logging.public_keys takes those that are none; logging.secret_keys confirms the others"
         )
+
+
+def _hidden(key: str, value: Any) -> list[str]:
+    """The keys that are masked in a param: its own, or those inside a text or a list."""
+    return [key] if value == MASK else _MASKED_INSIDE.findall(repr(value))
 
 
 def on_resuming(name: str, comparison: Comparison) -> None:

@@ -20,7 +20,7 @@ from composable_logs.run.manifest import FORMAT_VERSION, Manifest, named_run
 from composable_logs.run.match import matching_run
 from composable_logs.run.naming import claim, run_name
 from composable_logs.run.origin import origin_of
-from composable_logs.run.params import differing, fingerprint, flat_params, identity
+from composable_logs.run.params import differing, fingerprint, flat_params, identity, learning_rates
 from composable_logs.run.ranks import Launch
 from composable_logs.run.settings import RunSettings
 
@@ -117,6 +117,7 @@ class Run:
             )
         attempt = {"started": time.time(), "status": "running", **launch.signature()}
         attempt |= {**origin_of(job, settings.secrets), "git_commit": None}
+        attempt["launched_by_hydra"], attempt["resume"] = job.is_hydras, bool(settings.resume)
         attempt |= {"overrides": job.overrides, "changed_params": changed, "gaps": []}
         run.attempts.append(attempt | ({"idle": True} if self._as_found else {}))
         self.previous = run.before_attempt()
@@ -156,7 +157,11 @@ class Run:
 
     def changed_params(self) -> dict[str, dict[str, Any]]:
         """Those that may have had another value when the restored checkpoint was saved."""
-        changed = dict((self.manifest.parent or {}).get("changed_params", {}))
+        parent, now = self.manifest.parent or {}, learning_rates(self.manifest.params)
+        changed = dict(parent.get("changed_params", {}))
+        for key, rate in parent.get("learning_rates", {}).items():  # a trainer's come later
+            if now.get(key, rate) != rate:
+                changed[key] = {"from": rate, "to": now[key]}
         return changed | dict(self.attempt.get("changed_params", {}))
 
     def info(self) -> RunInfo:

@@ -26,7 +26,7 @@ _SERVICE_TOKEN = re.compile(
     r"|huggingface|jwt|mlflow|neptune|oauth|openai|private|refresh|sas|secret|security|service"
     r"|session|slack|tracking|vault|wandb)_token$"
 )
-_GENERATED_VALUE = re.compile(r"(?=.*\d)[\w./+=:%-]{16,}")
+_GENERATED_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w./+=:%-]{16,}")
 _URL_LOGIN = re.compile(r"(?<=:/)(/?[^\s/:]*):(?!\d+/)(?:[^\s/]*|[^\s@]*[^\s@/])@")
 _URL_TOKEN = re.compile(r"(?<=://)[\w-]{20,}@")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+) ?= ?(?=('[^']*'|\"[^\"]*\"|[^\s&;#]+))")

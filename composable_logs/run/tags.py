@@ -29,6 +29,8 @@ class Tags:
     @classmethod
     def read(cls, run_dir: Path) -> "Tags":
         path = run_dir / FILE_NAME
+        if not path.exists():
+            return cls()
         try:
             document = json.loads(path.read_bytes())
             found = cls(**{key: document[key] for key in vars(cls()) if key in document})
@@ -36,8 +38,6 @@ class Tags:
                 if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
                     raise TypeError("its tags are no list of texts")
             return found
-        except FileNotFoundError:
-            return cls()
         except (OSError, ValueError, TypeError) as error:
             raise LoggingError(f"{path} is damaged or unreadable: {error}") from error
 

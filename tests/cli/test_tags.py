@@ -60,7 +60,7 @@ def test_ignored_runs_are_left_out_of_comparisons_and_counted(cli, make_run):
     ]
     cli("tag", runs[2], "--add", "ignore")
     done = cli("compare", "-m", "test/score")
-    assert done.lines[2][:2] == ["2", "2"] and "1 of 3 runs are tagged ignore" in done.err
+    assert done.lines[2][:2] == ["2", "2.000"] and "1 of 3 runs are tagged ignore" in done.err
     assert "1 of 3 runs are tagged ignore" in cli("plot", "-m", "test/score").err
     with pytest.warns(cl.LoggingWarning, match="tagged ignore"):
         assert cl.load_sweep("logs").summary("test/score")["mean"].tolist() == [2]

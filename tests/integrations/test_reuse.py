@@ -102,8 +102,8 @@ def test_the_evaluation_of_transformers_lands_at_its_checkpoints_step():
         support.points(run, "csv"),
         runpy.run_path(str(EXAMPLES / "transformers_lm/train.py")),
     )
-    with cl.LoggerManager(append_to=run, resume_epoch=1) as log:
-        model = transformers.GPT2LMHeadModel.from_pretrained(log.checkpoint_path)
+    with cl.LoggerManager(append_to=run) as log:
+        model = transformers.GPT2LMHeadModel.from_pretrained(run / "checkpoints/checkpoint-32")
         args = transformers.TrainingArguments("scratch", use_cpu=True, report_to="none")
         trainer = transformers.Trainer(model, args, callbacks=[TransformersCallback(log)])
         trainer.evaluate(code["sequences"](64, seed=2))
@@ -162,6 +162,39 @@ def test_the_best_checkpoint_stays_across_resumes(mode, best, late):
     for key in ("append_to", "fork_from", "resume"):
         with support.manager("csv", resume_epoch="best", **{key: log.run_dir}) as again:
             assert Checkpointer(again, {}).restore()[0] == best
+
+
+def test_a_resume_with_no_metric_keeps_the_best_and_one_with_another_says_so():
+    def train(until, **best):
+        with support.manager("csv", resume=True) as log:
+            checkpoints = Checkpointer(log, {}, keep=2, **best)
+            for epoch in range(checkpoints.restore()[0] + 1, until + 1):
+                log.log({"score": -abs(epoch - 2)}, epoch)
+                checkpoints.save(epoch, 0, 0)
+        return log.run_dir
+
+    train(5, best="score")
+    run = train(7)
+    assert epochs_kept(run) == [2, 6, 7]
+    with pytest.warns(cl.LoggingWarning, match="the max score is no longer kept"):
+        assert epochs_kept(train(8, best="score", mode="min")) == [7, 8]
+    next(run.glob("checkpoints/epoch8_*")).unlink()
+    with pytest.warns(cl.LoggingWarning, match="of epoch 8, is gone"):
+        assert cl.LoggerManager(append_to=run, resume_epoch="best").restore_data()[0] == 7
+
+
+def test_a_rate_that_only_the_trainer_knows_is_checked_too():
+    code = runpy.run_path(str(EXAMPLES / "lightning_classifier/train.py"))
+
+    def fit(lr, epochs, **options):
+        with support.manager("csv", **options) as log:
+            trainer = lightning.Trainer(logger=LightningLogger(log), max_epochs=epochs)
+            trainer.fit(code["Classifier"](lr), code["ring"](64, 1), ckpt_path=log.checkpoint_path)
+        return log.run_dir
+
+    parent = fit(0.1, 1)
+    with pytest.warns(cl.LoggingWarning, match="lr is 0.001 in the params"):
+        fit(0.001, 2, fork_from=parent)
 
 
 def test_a_mistyped_metric_is_named_before_checkpoints_are_deleted():

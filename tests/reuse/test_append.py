@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -75,8 +76,7 @@ def test_a_script_that_logs_nothing_leaves_no_trace_and_cannot_save(finished):
 
 
 @pytest.mark.parametrize("how", ["newest", "older", "zero", "unmarked", "live"])
-@pytest.mark.filterwarnings("ignore:the run had finished")
-def test_no_resume_takes_back_what_was_appended(finished, train, how):
+def test_no_resume_takes_back_what_was_appended(finished, train, how, recwarn):
     append(finished, "early", 10)
     with manager(resume=finished) as log:
         train(log, 4)
@@ -95,6 +95,8 @@ def test_no_resume_takes_back_what_was_appended(finished, train, how):
     added = {"test/early": [(10, 7)], "test/late": [(80, 7), (500, 7)]}
     added |= {"test/beside": [(85, 7)]} if how == "live" else {}
     assert_everywhere(finished, {"test/score": [*scores(10, kept), (kept + 10, 2)], **added})
+    outdated = re.findall(r"keeps (\d) record", " ".join(str(one.message) for one in recwarn))
+    assert outdated == {"older": ["1"], "unmarked": ["1"], "zero": ["2"]}.get(how, [])
 
 
 def test_a_backend_that_comes_later_gets_them_past_its_gates(train):
@@ -206,8 +208,7 @@ def test_a_place_outside_the_run_and_a_users_store_need_the_scripts_config(train
 
 
 @pytest.mark.parametrize("kinds", [tuple(support.STORES), ("file",)])
-@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
-def test_after_damage_to_the_journal_they_are_still_there_once(train, kinds):
+def test_after_damage_to_the_journal_they_are_still_there_once(train, kinds, recwarn):
     with manager(*kinds) as log:
         run = train(log, 2)
     append(run, "added", 10, 900)
@@ -217,6 +218,7 @@ def test_after_damage_to_the_journal_they_are_still_there_once(train, kinds):
         with manager(*kinds, resume=run) as log:
             train(log, epochs)
     assert_everywhere(run, {"test/score": scores(10, 80), "test/added": [(10, 7), (900, 7)]}, kinds)
+    assert "The journal is mended" in str(recwarn[0].message)
 
 
 def test_a_run_in_format_1_is_imported_at_the_first_record():
@@ -303,7 +305,7 @@ EVALUATOR = """
             log.log_test_data({"evaluation": (count := count + 1)}, log.restore_data()[1])
             log.flush()
             time.sleep(0.05)
-        print(count)
+    print(count)
 """
 
 
@@ -331,7 +333,7 @@ def test_an_evaluator_appends_while_the_trainer_is_live_killed_and_resumed():
     until(lambda: cl.load_run(run).status == "running")
     time.sleep(0.5)
     Path("enough").touch()
-    count = int(evaluator.communicate()[0])
+    count = int(evaluator.communicate()[0].splitlines()[-1])
     trainer.communicate()
     assert (evaluator.returncode, trainer.returncode) == (0, 0)
     found = points(run)

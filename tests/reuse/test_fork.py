@@ -121,6 +121,18 @@ def test_appended_results_come_along_up_to_the_checkpoint(parent, train):
         )
 
 
+def test_a_fork_that_starts_from_zero_keeps_nothing_of_its_parent(parent):
+    with cl.LoggerManager(append_to=parent) as log:
+        log.log_test_data({"inherited": 7.0}, 20)
+    with manager(fork_from=parent) as log:
+        with cl.LoggerManager(append_to=log.run_dir) as script:
+            script.log_test_data({"own": 7.0}, 70)
+        log.resume_at(0, 0, 0)
+        with pytest.warns(cl.LoggingWarning, match="its parent's history is set aside"):
+            log.log_test_data({"score": 2.0}, 10)
+    assert_everywhere(log.run_dir, {"test/score": [(10, 2)], "test/own": [(70, 7)]})
+
+
 def test_a_live_parent_and_a_fork_of_a_fork(train):
     with manager() as live:
         train(live, 1, tail=True)
@@ -147,7 +159,6 @@ def test_a_fork_that_was_killed_while_it_copied_is_finished_by_the_same_command(
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-1-window", "format-2"])
-@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
 def test_a_stored_run_of_each_format_forks_as_it_resumes(name):
     parent, twin = (
         Path(shutil.copytree(support.ROOT / "tests/fixtures" / name, root)).absolute()

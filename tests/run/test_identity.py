@@ -214,8 +214,8 @@ def test_a_growing_sweep_gets_no_advice_that_would_merge_its_runs():
 
 
 @pytest.mark.parametrize("crashes", [False, True])
-@pytest.mark.filterwarnings("ignore:.* is resumed with other values")
 def test_a_script_that_only_looks_leaves_a_finished_run_as_it_was(crashes):
+    warnings.filterwarnings("ignore", ".* is resumed with other values")
     with manager(params={"seed": 3}) as log:
         log.log({"loss": 1}, 1)
         log.save_data(1, 0, 0)

@@ -37,6 +37,10 @@ def show(run, *options):
     return support.python("-m", "composable_logs.cli", "show", run, *options).stdout
 
 
+def commands(run):
+    return show(run).partition(" again\n")[2].partition("\n\n")[0]
+
+
 def one_record(**options):
     with manager("csv", **options) as log:
         log.save_data(log.restore_data()[0] + 1, 0, 0)
@@ -66,13 +70,35 @@ def test_the_commands_that_show_prints_rebuild_the_code_and_launch_that_job(laun
     support.write("helper.py", "FACTOR = 0\n")
     os.remove("new_module.py")
     commit()
-    script = show(run).partition(" again\n")[2]
+    script = commands(run)
     (elsewhere := tmp_path / "else where").mkdir()
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     subprocess.run(
         ["sh", "-ec", script], cwd=elsewhere, env=os.environ | {"PATH": path}, check=True
     )
     assert support.points(support.only_run(elsewhere)) == {"value": [(1, 105)]}
+
+
+def test_those_commands_make_a_new_run_also_of_a_resume_or_a_fork():
+    body = """
+        with instantiate(cfg.logging) as log:
+            for epoch in range(log.restore_data()[0] + 1, 4):
+                log.log({"lr": cfg.lr}, epoch)
+                log.save_data(epoch, 0, 0)
+    """
+    app = support.hydra_app(body, f"lr: 1\nlogging: {{root_dir: '{Path.cwd()}/my logs'}}")
+    commit()
+    support.python(app)
+    parent = support.only_run("my logs")
+    support.python(app, f"logging.resume='{parent}'", "logging.resume_epoch=2")
+    options = f"logging.fork_from='my logs/{parent.name}'", "logging.resume_epoch=1"
+    support.python(app, "lr=2", *options, "logging.resume=true")
+    before = {run: (run / "run.json").read_bytes() for run in support.runs("my logs")}
+    for run in before:
+        subprocess.run(["sh", "-ec", commands(run)], check=True)
+    assert {run: (run / "run.json").read_bytes() for run in before} == before
+    found = [support.points(run)["lr"] for run in support.runs("my logs") if run not in before]
+    assert sorted(found) == [[(1, 1), (2, 1), (3, 1)], [(1, 1), (2, 2), (3, 2)]]
 
 
 def test_a_resume_on_other_code_warns():
@@ -210,6 +236,7 @@ def test_a_secret_in_the_command_the_diff_a_traceback_or_the_output_is_masked():
     assert "+api_key: ***" in run.provenance["diff"] and "put back by hand" in show(run.path)
     output = (run.path / "output.log").read_text()
     assert "connecting with *** ***" in output and "pin=*** https://me:***@" in output
+    assert output.endswith(run.error)
     assert not [p for p in run.path.rglob("*") if p.is_file() and SECRET.encode() in p.read_bytes()]
 
 
@@ -225,6 +252,7 @@ def test_a_secret_in_the_command_the_diff_a_traceback_or_the_output_is_masked():
         ('token: str = "abc"', True, 'token: str = "***"'),
         ('get("http://h/?token=abc&x=1")', True, 'get("http://h/?token=***&x=1")'),
         ("x = 1  # password=abc", True, "x = 1  # password=***"),
+        ('os.getenv("DB_PASSWORD", "abc")', True, 'os.getenv("DB_PASSWORD", "***")'),
         ("login(password=password)", True, None),
         ("if token == other: pass", True, None),
         ("api_key: ${oc.env:KEY}", False, None),

@@ -114,9 +114,9 @@ def test_the_git_commit_is_recorded():
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-qm", "x", "--allow-empty"], check=True)
     head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-    assert (
-        json.loads((support.manager("csv").run_dir / "run.json").read_text())["git_commit"] == head
-    )
+    with support.manager("csv") as log:
+        pass
+    assert json.loads((log.run_dir / "run.json").read_text())["git_commit"] == head
 
 
 def test_a_trainers_params_are_added_and_do_not_name_the_run():
