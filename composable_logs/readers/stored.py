@@ -192,7 +192,8 @@ class StoredRun:
     def marks(self) -> list[Mark]:
         if self.history:
             return self.history.marks
-        files = (CursorFile(self.readers[name].dir, self._kind(name)) for name in self.sources)
+        names = (name for name in self.sources if name in self.readers)
+        files = (CursorFile(self.readers[name].dir, self._kind(name)) for name in names)
         return next(filter(None, (file.read().marks() for file in files)), [])
 
     def _is_new(self) -> bool:

@@ -21,10 +21,7 @@ def on_masked_params(job: Job, secrets: Secrets, *, resumed: bool) -> None:
     in_doubt = [key for key, value in job.volatile.items() if is_stand_in(value)]
     masked = [key for key, value in flat.items() if value == MASK and not secrets.is_declared(key)]
     # Their values look generated, and their names do not say so.
-    sure = secrets.sure_only()
-    unsure = [
-        key for key, value in flat.items() if not all(map(sure.is_secret, _hidden(key, value)))
-    ]
+    unsure = [k for k, value in flat.items() if any(map(secrets.is_doubtful, _hidden(k, value)))]
     if in_doubt := in_doubt or (unsure if resumed else []):
         warn(
             f"taken for secrets, and masked: {', '.join(dict.fromkeys(in_doubt + masked))}. For "

@@ -54,6 +54,10 @@ class Secrets:
     def sure_only(self) -> "Secrets":
         return Secrets(self.secret_keys, self.public_keys, sure_only=True)
 
+    def is_doubtful(self, key: str) -> bool:
+        """Whether a key is taken for a secret's, and may as well be a setting's."""
+        return self.is_secret(key) and not self.sure_only().is_secret(key)
+
     def is_declared(self, key: str) -> bool:
         """Whether the user has said that a key is secret."""
         return _matches(key, self.secret_keys)
