@@ -3,13 +3,14 @@
 import logging
 import shlex
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from composable_logs.attempt.checkpoints import Checkpoints, Origin
+from composable_logs.attempt.live_intake import LiveIntake
 from composable_logs.attempt.opening import open_journal, prepare_journal
 from composable_logs.attempt.provenance import Provenance
 from composable_logs.attempt.recorder import Phase, Recorder
@@ -25,7 +26,6 @@ from composable_logs.host import process
 from composable_logs.host.forks import Inbox
 from composable_logs.host.sigterm import CLOSER_THREAD
 from composable_logs.host.status import raised_by_a_handler
-from composable_logs.journal.appended import Waiting, rows_of, script_dirs
 from composable_logs.pipeline.unwritten import warn_of_the_unwritten
 from composable_logs.restore.finished_job import FinishedJob, ends_of
 from composable_logs.run import remarks
@@ -55,9 +55,7 @@ class Attempt:
         self._settings = settings
         self._clock = Worker("clock", self._tick, 1.0)
         self._provenance: Provenance | None = None
-        #: What scripts append to the run, and when it was last looked for.
-        self._appended: Waiting | None = None
-        self._looked_at = 0.0
+        self._intake = LiveIntake(self.recorder) if run and not run.rank else None
         #: Whether a trainer has given params that the children have not heard of.
         self._has_new_params = False
         self._is_ending = False
@@ -194,24 +192,12 @@ class Attempt:
                     if recorder.phase in (Phase.OPEN, Phase.RESTORED, Phase.WRITING):
                         recorder.read_inbox()
                         recorder.fanout.tick()
-                    if time.monotonic() - self._looked_at > 0.9:
-                        self._take_in_appended()
+                    if self._intake:
+                        self._intake.tick()
                 finally:
                     recorder.pipeline.lock.release()
         except Exception as error:
             recorder.health.defer(error)
-
-    def _take_in_appended(self) -> None:
-        """With the lock in hand. While a rewind is planned, they wait."""
-        recorder, journal = self.recorder, self.recorder.fanout.journal
-        self._looked_at = time.monotonic()
-        if not self.run or self.run.rank or not journal or recorder.phase is not Phase.WRITING:
-            return
-        if self._appended is None and script_dirs(journal.dir):
-            self._appended = Waiting(journal.history())
-        if self._appended and (records := self._appended.new_records()):
-            journal.waiting.extend([*rows_of(records, recorder.pipeline.streams.shares)])
-            journal.worker.wake()
 
     # For the process
 
@@ -259,7 +245,8 @@ class Attempt:
                 self._is_ending = True
                 self._before_children_finish(status, cause)
                 status = self.checkpoints.before_close(status)
-                self._take_in_appended()
+                if self._intake:
+                    self._intake.take_in()
             except LoggingError as error:
                 recorder.health.defer(error)
             job = recorder.finished_job
@@ -277,7 +264,9 @@ class Attempt:
 
     def _before_children_finish(self, status: Status, cause: BaseException | None) -> None:
         """MLflow's sender finds the commit and the error in `run.json`."""
-        if self._provenance:
+        if self._provenance and not self._provenance.is_done:
+            with suppress(LoggingError):  # closing tries again, and says so
+                self.recorder.fanout.sync_journal()  # a Ctrl-C in the wait must cost no record
             self._provenance.wait(1 if status == "interrupted" else self._settings.patience_secs)
         if status == "failed" and cause is not None:
             self._note_error(cause)

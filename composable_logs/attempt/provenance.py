@@ -42,6 +42,10 @@ class Provenance:
         if settings.record_code:
             self._last = self._worker.submit(partial(self._quietly, self._store_code))
 
+    @property
+    def is_done(self) -> bool:
+        return self._last.done
+
     def wait(self, seconds: float) -> None:
         self._last.wait(seconds)
 

@@ -24,7 +24,10 @@ from composable_logs.integrations.transformers import TransformersCallback
 EXAMPLES = support.ROOT / "examples"
 SHORT = {
     "torch_loop": ([], "train/loss"),
-    "tianshou_dqn": (["steps_per_epoch=100", "logging.update_interval=1"], "training/n_collected_steps"),
+    "tianshou_dqn": (
+        ["steps_per_epoch=100", "logging.update_interval=1"],
+        "training/n_collected_steps",
+    ),
     "d3rlpy_dqn": (["steps_per_epoch=10"], "loss"),
     "lightning_classifier": ([], "train/loss"),
     "sb3_ppo": (["steps_per_epoch=64"], "time/fps"),
