@@ -20,6 +20,7 @@ from composable_logs.journal.history import report
 from composable_logs.journal.rows import ANYONE, Note, note_row
 from composable_logs.journal.writer import JournalWriter
 from composable_logs.manager.intake import take_in
+from composable_logs.pipeline.lanes import ReducingLane
 from composable_logs.pipeline.taker import Taker
 from composable_logs.readers.stored import JOURNAL, StoredRun, journal_of
 from composable_logs.restore.filling import Filled, Filler
@@ -152,7 +153,7 @@ class _Copy:
         def due(filler: Filler) -> Iterator[Filled]:
             rows = history.rows(history.start_of(source), taker=source)
             timed = ((shape, self._timed(record)) for shape, record in watch(rows))
-            return chain(filler.fill(timed), filler.write_reduced(at_end=True))
+            return chain(filler.fill(timed), filler.write_reduced(ReducingLane.close))
 
         wanted = (filled.record for filled in due(Filler(taker)))
         had = shared_beginning(map(self._timed, history.records(taker.name, report)), wanted)

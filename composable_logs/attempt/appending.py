@@ -70,6 +70,8 @@ class Appending(Attempt):
             raise LoggingError(f"an earlier release is writing {self.run_dir}. Append when it ends")
         self.checkpoints = _Lookups(self.recorder, self.run_dir, settings)
         self.checkpoints.restore()
+        if run.parent and not run.journal_end and self.recorder.mark is None:
+            raise LoggingError(f"{self.run_dir} is a fork that has not copied its parent yet")
         self._take_in = take_in
         self._script: dict[str, Any] = {"started": time.time(), "host": socket.gethostname()}
         self._script |= origin_of(job, settings.secrets)
@@ -77,7 +79,7 @@ class Appending(Attempt):
         name = f"{datetime.now(UTC):%Y%m%d%H%M%S%f}-{uuid.uuid4().hex[:8]}"
         self._dir = self.run_dir / journals.DIR_NAME / appended.DIR_NAME / name
         if not Launch.detect().rank:
-            stores = _RunsStores(StoredShares(run.children), self.recorder)
+            stores = _AllStores(StoredShares(run.children), self.recorder)
             shown = [child for child in children if not child.backend.keeps_records]
             self._start([Child(appended.TAKER, stores, {**options, "background": False}), *shown])
         elif settings.ranks == "all":
@@ -148,7 +150,7 @@ class _Lookups(Checkpoints):
         raise LoggingError(CANNOT_SAVE)
 
 
-class _RunsStores(LazyLogger, BackendHooks):
+class _AllStores(LazyLogger, BackendHooks):
     """Stands for the run's own stores. It keeps nothing, and warns of what none of them takes."""
 
     holds = NUMBERS | {str, Image, Histogram}

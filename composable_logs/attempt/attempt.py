@@ -144,7 +144,10 @@ class Attempt:
         if (run := self.run) is None or not run.has_a_past:
             return
         takes_over = run.is_idle and not (self._is_ending and run.stored.status == "finished")
-        self._run_json.change(run.take_over if takes_over else lambda: None)  # with its children
+        if takes_over:
+            self._run_json.change(run.take_over)
+        else:
+            self._run_json.write()  # the children may be others
         if takes_over and self._provenance:
             self._provenance.keep()
         if takes_over and self._has_new_params:
@@ -165,6 +168,8 @@ class Attempt:
                 self._has_new_params |= are_new
                 if are_new and not run.is_idle:
                     self._send_params(run)
+                if self._provenance:
+                    self._provenance.hear_of_params()
                 ignore = self._settings.resume_ignore
                 remarks.on_trainer_params(run.dir.name, changed, run.changed_params(), ignore)
 
@@ -191,6 +196,7 @@ class Attempt:
                 try:
                     if recorder.phase in (Phase.OPEN, Phase.RESTORED, Phase.WRITING):
                         recorder.read_inbox()
+                        recorder.write_held(only_old=True)
                         recorder.fanout.tick()
                     if self._intake:
                         self._intake.tick()

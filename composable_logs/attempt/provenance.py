@@ -113,18 +113,21 @@ class Provenance:
             stored.take_from_config(tags.as_tags(self._settings.tags, "logging.tags"), note)
 
     def _capture_output(self) -> Redirection | None:
-        secrets = self._settings.secrets
-        order = {
-            "path": str(self._run.dir / output_log.FILE_NAME),
-            "values": secrets.known_values(),
-        }
-        keys = {"secret_keys": secrets.secret_keys, "public_keys": secrets.public_keys}
         try:
-            command = [sys.executable, "-P", "-m", output_log.__name__]
-            return Redirection(command, json.dumps({**order, **keys}).encode())
+            return Redirection([sys.executable, "-P", "-m", output_log.__name__], self._order())
         except OSError as error:
             self._health.warn(f"logging.capture_output is set, and cannot be done: {error}")
             return None
+
+    def hear_of_params(self) -> None:
+        """A trainer's params may have secrets that the output is to be kept free of."""
+        if self._redirection:
+            self._redirection.tell(self._order())
+
+    def _order(self) -> bytes:
+        secrets, path = self._settings.secrets, str(self._run.dir / output_log.FILE_NAME)
+        keys = {"secret_keys": secrets.secret_keys, "public_keys": secrets.public_keys}
+        return json.dumps({"path": path, "values": secrets.known_values(), **keys}).encode()
 
     def _quietly(self, action: Callable[[], None]) -> None:
         try:

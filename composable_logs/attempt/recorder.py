@@ -27,6 +27,7 @@ from composable_logs.journal.entries import Kind
 from composable_logs.journal.history import History
 from composable_logs.journal.rows import Note, note_row
 from composable_logs.journal.writer import JournalWriter
+from composable_logs.pipeline.lanes import ReducingLane
 from composable_logs.pipeline.pipeline import Pipeline
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.taker import Taker
@@ -142,16 +143,18 @@ class Recorder:
     def flush(self) -> None:
         if self.phase in (Phase.OPEN, Phase.RESTORED, Phase.WRITING) and not on_a_worker():
             with self.call("flush"):
-                self._write_reduced()
+                self.write_held()
                 self.fanout.flush()
 
     def read_inbox(self) -> None:
         for record, gate in self._inbox.receive():
             self.pipeline.receive(record, gate)
 
-    def _write_reduced(self) -> None:
+    def write_held(self, *, only_old: bool = False) -> None:
+        """The steps that reducers hold for further calls."""
         if self.phase is Phase.WRITING:
-            self.pipeline.write_reduced()
+            how = ReducingLane.release_if_old if only_old else ReducingLane.release
+            self.pipeline.write_reduced(how)
 
     def become_worker(self) -> None:
         """In a process that has just been forked, where none of the threads exists."""
@@ -242,14 +245,14 @@ class Recorder:
 
     def make_durable(self) -> None:
         self.begin_writing()
-        self._write_reduced()
+        self.write_held()
         self.fanout.flush(sync=True)
 
     def save(self, mark: Mark) -> None:
         """Complete a mark with the state of the logs, and store it."""
         self.begin_writing()
         self.pipeline.slow_down()  # other threads now wait for the lock
-        self._write_reduced()
+        self.write_held()
         states = {
             s: s.state for s in self.pipeline.streams if self._marked_states.get(s) is not s.state
         }
@@ -279,7 +282,7 @@ class Recorder:
             if self.phase is Phase.WRITING:
                 self.phase = Phase.CLOSING
                 self.pipeline.slow_down()
-                self.pipeline.write_reduced(at_end=True)
+                self.pipeline.write_reduced(ReducingLane.close)
             self.phase = Phase.CLOSING
             self.fanout.close(lambda: "failed" if self.health.unraised else status)
         finally:

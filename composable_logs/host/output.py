@@ -14,6 +14,9 @@ from typing import Any
 _STREAMS = {"stdout": 1, "stderr": 2}
 _WAIT_SECS = 10.0
 
+#: One inside the other. If an outer one ends first, it passes the output on until the inner has.
+_stack: list["Redirection"] = []
+
 
 class Redirection:
     """Points descriptors 1 and 2 at a copier, so that it also gets what C code and children print.
@@ -48,8 +51,7 @@ class Redirection:
                 os.close(source)
         threading.Thread(target=self._process.wait, daemon=True).start()
         self._socket.settimeout(_WAIT_SECS)
-        self._socket.sendall(order + b"\n")
-        if not self._socket.recv(1):
+        if not self.tell(order):
             raise OSError("the process that copies the output did not start")
         for number in self._saved:
             os.dup2(channels.get(number, channels[1])[1], number)
@@ -59,20 +61,34 @@ class Redirection:
         apart = [name for name in _STREAMS if not _leads_to_a_descriptor(name)]
         self._copies = {name: _AlsoTo(getattr(sys, name), self._side) for name in apart}
         vars(sys).update(self._copies)
+        self._has_ended = False
+        _stack.append(self)
+
+    def tell(self, order: bytes) -> bool:
+        """Send the copier a line. Returns whether it has taken that and goes on."""
+        with suppress(OSError):
+            self._socket.sendall(order + b"\n")
+            return bool(self._socket.recv(1))
+        return False
 
     def end(self) -> None:
         _flush()
-        for name, copy in self._copies.items():
+        self._has_ended = True
+        for copy in self._copies.values():
             copy.descriptor = None
+        while _stack and _stack[-1]._has_ended:
+            _stack.pop()._put_back()
+        os.close(self._side)
+        with self._socket:
+            self.tell(b"null")
+
+    def _put_back(self) -> None:
+        for name, copy in self._copies.items():
             if getattr(sys, name) is copy:
                 setattr(sys, name, copy.stream)
         for number, saved in self._saved.items():
             os.dup2(saved, number)
             os.close(saved)
-        os.close(self._side)
-        with self._socket, suppress(OSError):  # the copier answers by closing its end
-            self._socket.sendall(b"!")
-            self._socket.recv(1)
 
 
 class _AlsoTo:

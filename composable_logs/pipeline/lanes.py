@@ -5,8 +5,9 @@ one, so that a signal handler which cuts into a call sees the state before it or
 """
 
 import math
+import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from composable_logs.core import codec
 from composable_logs.core.filters import matches
@@ -64,12 +65,11 @@ class Window(NamedTuple):
     seen_at: float
     #: For each metric: its reducer, the value so far, and the count.
     cells: Mapping[str, tuple[str, Any, int]]
-    #: The metrics that were reduced into the last written step.
-    done: frozenset[str]
     #: The values of the calls at the step `last`, until it is written. More calls may join them.
     held: Record | None = None
 
 
+_SHORTEST_HOLD_SECS = 0.5
 # A NaN wins `min` and `max`, as in numpy.
 _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "mean": lambda total, value: total + value,
@@ -86,7 +86,7 @@ class ReducingLane(Lane):
     """
 
     reduces = True
-    start = Window(None, None, 0.0, {}, frozenset())
+    start = Window(None, None, 0.0, {})
 
     def __init__(self, taker: Taker, scope: str, axis: str, gate: str) -> None:
         super().__init__(taker, scope, gate)
@@ -102,7 +102,7 @@ class ReducingLane(Lane):
             window, written = self.release(window)
         elif not self.ordered and window.seen == window.last != step:
             window, written = self.close(window)
-        last, done, held, cells = window.last, window.done, window.held, dict(window.cells)
+        last, held, cells = window.last, window.held, dict(window.cells)
         for name, value in call.items():
             if type(value) not in NUMBERS:
                 continue
@@ -111,30 +111,30 @@ class ReducingLane(Lane):
             elif (reducer := self._reducer(name)) != "last":
                 cells[name] = reducer, value, 1
         if self.ordered and self.opens(last, step):
-            last, done, held = step, frozenset(), call
+            last, held = step, call
         elif self.ordered and step == last:
-            # Other metrics of the step just written belong to it, not to the next window.
+            # It belongs to this step and not to the next, even if the step has been written.
             values = dict(held.items()) if held else {}
-            values |= {k: v for k, v in call.items() if k not in values and k not in done}
-            held = call.with_items(values) if values else None
+            held = call.with_items(values | {k: v for k, v in call.items() if k not in values})
         elif self.opens(last, step):
             # `log()` may be called again at this step, so the metrics that this call lacks wait
             # until the step moves on. Otherwise they would be written twice at one step.
             due = [name for name in call.names if name in cells]
             written.append(call.with_items(dict(call.items()) | _results(cells, due)))
-            last, done = step, frozenset(due)
-        return Window(last, step, call.wall_time, cells, done, held), written
+            last = step
+        return Window(last, step, call.wall_time, cells, held), written
 
     def release(self, window: Window) -> tuple[Window, list[Record]]:
         """Write the step that is held, if there is one."""
         if (held := window.held) is None:
             return window, []
-        cells = dict(window.cells)
-        due = [name for name in cells if name not in window.done]
-        record = held.with_items(dict(held.items()) | _results(cells, due))
-        return window._replace(cells=cells, done=window.done.union(record.names), held=None), [
-            record
-        ]
+        record = held.with_items(dict(held.items()) | _results(dict(window.cells), [*window.cells]))
+        return window._replace(cells={}, held=None), [record]
+
+    def release_if_old(self, window: Window) -> tuple[Window, list[Record]]:
+        """So that a record is on disk within `flush_secs`, however long the next call takes."""
+        patience = max(self.taker.options["flush_secs"] / 2, _SHORTEST_HOLD_SECS)
+        return self.release(window) if time.time() - window.seen_at > patience else (window, [])
 
     def close(self, window: Window) -> tuple[Window, list[Record]]:
         """Write what is still open."""
@@ -153,7 +153,7 @@ class ReducingLane(Lane):
 
     def dump(self, state: Window) -> dict[str, Any]:
         cells = {name: list(cell) for name, cell in state.cells.items()}
-        seen = {"seen": state.seen, "seen_at": state.seen_at, "done": sorted(state.done)}
+        seen = {"seen": state.seen, "seen_at": state.seen_at}
         held = {"held": codec.to_json(state.held)} if state.held else {}
         return {"last": state.last, **seen, "window": cells, **held}
 
@@ -161,7 +161,7 @@ class ReducingLane(Lane):
         cells = {name: tuple(cell) for name, cell in stored.get("window", {}).items()}
         seen = stored.get("seen"), stored.get("seen_at", 0.0)
         held = codec.from_json(stored["held"]) if "held" in stored else None
-        return Window(stored.get("last"), *seen, cells, frozenset(stored.get("done", ())), held)
+        return Window(stored.get("last"), *seen, cells, held)
 
     def _reducer(self, name: str) -> str:
         """The first rule that matches."""
@@ -169,6 +169,10 @@ class ReducingLane(Lane):
             fitting = (how for glob, how in self._rules.items() if matches(glob, self.scope, name))
             self._reducers[name] = next(fitting, "last")
         return self._reducers[name]
+
+
+#: One of `release`, `release_if_old` and `close`.
+Writing: TypeAlias = Callable[[ReducingLane, Window], tuple[Window, list[Record]]]
 
 
 def _results(cells: dict[str, tuple[str, Any, int]], names: list[str]) -> dict[str, Value]:

@@ -15,6 +15,7 @@ from composable_logs.core.record import Record, Value, as_step, new_record, seri
 from composable_logs.core.values import as_text, convert, flatten
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.journal.rows import Row, Shape, part_of, row_of
+from composable_logs.pipeline.lanes import Writing
 from composable_logs.pipeline.shapes import Layout, Quick
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
@@ -152,12 +153,12 @@ class Pipeline:
             stream.shut_out = True
         warn_of_a_step_back(stream, record.step, self._warnings)
 
-    def write_reduced(self, *, at_end: bool = False) -> None:
-        """Write the steps that reducers hold; `at_end`, their open windows too."""
+    def write_reduced(self, how: Writing) -> None:
+        """Write what reducers hold."""
         for stream in self.streams:
-            while stream.interval < 0:  # else it has no reducer
+            while stream.reduces:
                 before = stream.state
-                state, made = stream.decide_to_write(before, at_end=at_end)
+                state, made = stream.decide_to_write(before, how)
                 rows = [row_of(*delivery) for delivery in made]
                 if not rows:
                     break

@@ -9,7 +9,7 @@ from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import NAMES, STEPS, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Shape, part_of
-from composable_logs.pipeline.lanes import Lane, ReducingLane
+from composable_logs.pipeline.lanes import Lane, ReducingLane, Writing
 from composable_logs.pipeline.shapes import Layout, Quick, Shapes
 
 #: A record that is to be written, with who takes it.
@@ -75,13 +75,17 @@ class Stream:
         return zip(self.lanes, self.state[4], strict=True)
 
     @property
+    def reduces(self) -> bool:
+        return any(lane.reduces for lane in self.lanes)
+
+    @property
     def awaits_a_skip(self) -> bool:
         """Whether a default interval may skip calls, and none has been seen to so far."""
         return not self.shut_out and self.is_thinned_by_default
 
     @property
     def is_thinned_by_default(self) -> bool:
-        if not self.gate or any(lane.reduces for lane in self.lanes):
+        if not self.gate or self.reduces:
             return False
         least = min((lane.interval for lane in self.lanes), default=0)
         return bool(1 < least == getattr(BaseLogger, self.gate))
@@ -148,13 +152,13 @@ class Stream:
         return (max(top, step), step, call.names, earlier, tuple(gates)), made
 
     def decide_to_write(
-        self, state: tuple[Any, ...], *, at_end: bool
+        self, state: tuple[Any, ...], how: Writing
     ) -> tuple[tuple[Any, ...], list[Delivery]]:
-        """The same for writing the steps that reducers hold; `at_end`, their open windows too."""
+        """The same for writing what reducers hold, with no call."""
         gates, made = list(state[4]), []
         for i, lane in enumerate(self.lanes):
             if isinstance(lane, ReducingLane):
-                gates[i], records = (lane.close if at_end else lane.release)(gates[i])
+                gates[i], records = how(lane, gates[i])
                 made += [self._reduced(lane, record, None) for record in records]
         return (*state[:4], tuple(gates)), made
 

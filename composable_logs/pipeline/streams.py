@@ -7,7 +7,7 @@ from composable_logs.core.gate import split_stream_key, stream_key
 from composable_logs.core.mark import STEPS, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Columns, Shape
-from composable_logs.pipeline.lanes import lane_for
+from composable_logs.pipeline.lanes import ReducingLane, lane_for
 from composable_logs.pipeline.shapes import Shapes
 from composable_logs.pipeline.stream import Delivery, Stream
 from composable_logs.pipeline.taker import Taker
@@ -52,7 +52,7 @@ class Streams:
 
     def close_windows(self) -> Iterator[Delivery]:
         for stream in self:
-            stream.state, made = stream.decide_to_write(stream.state, at_end=True)
+            stream.state, made = stream.decide_to_write(stream.state, ReducingLane.close)
             yield from made
 
     def dump(self) -> GateState:

@@ -23,7 +23,7 @@ class StoredShares:
 
     def __init__(self, children: Mapping[str, Mapping[str, Any]]) -> None:
         self.stores = {
-            name: (_holds(child), _filter(child))
+            name: (_holds(child), stored_filter(child))
             for name, child in children.items()
             if child["current"] and (child.get("store") or child["kind"] in READERS)
         }
@@ -45,5 +45,5 @@ def _holds(child: Mapping[str, Any]) -> frozenset[type]:
     return holds | {Array} if Histogram in holds else holds
 
 
-def _filter(child: Mapping[str, Any]) -> Filter:
+def stored_filter(child: Mapping[str, Any]) -> Filter:
     return Filter(tuple(map(tuple, child.get("include", ()))), tuple(child.get("exclude", ())))

@@ -7,7 +7,7 @@ from composable_logs.core.gate import split_stream_key, stream_key
 from composable_logs.core.mark import NAMES, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Row, Shape, ShapeCache, part_of
-from composable_logs.pipeline.lanes import Lane, ReducingLane, lane_for
+from composable_logs.pipeline.lanes import Lane, ReducingLane, Writing, lane_for
 from composable_logs.pipeline.taker import Taker
 
 
@@ -77,12 +77,11 @@ class Filler:
         names.update(new)
         return [record.with_items(new)] if new else []
 
-    def write_reduced(self, *, at_end: bool = False) -> Iterator[Filled]:
-        """The steps that reducers hold; `at_end`, their open windows too."""
+    def write_reduced(self, how: Writing) -> Iterator[Filled]:
         for key, states in self._states.items():
             if isinstance(lane := self._lanes[key], ReducingLane):
                 for origin, state in list(states.items()):
-                    states[origin], made = (lane.close if at_end else lane.release)(state)
+                    states[origin], made = how(lane, state)
                     yield from (Filled(record, split_stream_key(key)[2]) for record in made)
 
     def gates(self) -> dict[str, Any]:

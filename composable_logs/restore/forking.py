@@ -6,13 +6,14 @@ was killed just after the checkpoint, and a resume does the rest. The parent is 
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from composable_logs.children.child import Child
 from composable_logs.core import disk
 from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath, warn
 from composable_logs.core.gate import split_stream_key
@@ -24,6 +25,7 @@ from composable_logs.journal.history import History, read_note, report
 from composable_logs.journal.rows import Row, ShapeCache
 from composable_logs.journal.segments import Segments, copy_of
 from composable_logs.journal.writer import JournalWriter
+from composable_logs.readers.shares import stored_filter
 from composable_logs.readers.stored import StoredRun, journal_of
 from composable_logs.restore.choice import marked_at
 from composable_logs.restore.importing import Import
@@ -54,7 +56,16 @@ def parent_for(settings: RunSettings, job: Job) -> dict[str, Any] | None:
     place = dict(zip(_COUNTERS, mark.counters, strict=True)) | {"step": mark.step}
     changed = compare(run, job).changed if job.params else {}
     asked = {"asked": settings.resume_epoch, "mark": mark.id, "changed_params": changed}
-    return {**found, **place, **asked, "learning_rates": learning_rates(run.params)}
+    more = {"learning_rates": learning_rates(run.params), "stamp": _stamp(mark.file(directory))}
+    return {**found, **place, **asked, **more}
+
+
+def _stamp(file: Path | None) -> list[int] | None:
+    """What changes when a checkpoint is written again: its size and its latest time."""
+    if file is None or not file.exists():
+        return None
+    found = [path.stat() for path in (file, *file.rglob("*"))]
+    return [sum(one.st_size for one in found), max(one.st_mtime_ns for one in found)]
 
 
 def _check_file(mark: Mark, directory: Path, run: Manifest, *, is_overwritten: bool) -> None:
@@ -78,7 +89,9 @@ def _check_file(mark: Mark, directory: Path, run: Manifest, *, is_overwritten: b
         )
 
 
-def begin_with_parent(run_dir: Path, parent: dict[str, Any], journal: JournalWriter) -> None:
+def begin_with_parent(
+    run_dir: Path, parent: dict[str, Any], journal: JournalWriter, stores: Sequence[Child]
+) -> None:
     """Copy the checkpoint, and then the history of the journal's rank."""
     directory = Path(parent["path"])
     is_there = (directory / FILE_NAME).is_file() and Manifest.read(directory).id == parent["id"]
@@ -93,11 +106,26 @@ def begin_with_parent(run_dir: Path, parent: dict[str, Any], journal: JournalWri
             raise LoggingError(
                 f"{directory} no longer has the checkpoint of epoch {parent['epoch']}"
             )
-        if mark is not None:
-            own = mark if journal.rank else _with_own_file(mark, directory, run_dir)
-            journal.add_unannounced(
-                _Inheritance(history, mark, own, directory, journal.rank).rows()
+        if mark is None:
+            return
+        own = mark if journal.rank else _with_own_file(mark, directory, run_dir)
+        if not journal.rank and _stamp(mark.file(directory)) != parent["stamp"]:
+            raise LoggingError(
+                f"{mark.file(directory)} has changed since the fork chose it. Delete {run_dir}, "
+                "and fork again"
             )
+        own = replace(own, stores=_same_stores(Manifest.read(directory), stores))
+        journal.add_unannounced(_Inheritance(history, mark, own, directory, journal.rank).rows())
+
+
+def _same_stores(parent: Manifest, stores: Sequence[Child]) -> tuple[str, ...]:
+    """Those that get just what their namesakes took. The others are filled, by their own filter."""
+    pairs = ((store, parent.children.get(store.name)) for store in stores)
+    return tuple(
+        store.name
+        for store, theirs in pairs
+        if theirs and theirs["kind"] == store.backend.kind and stored_filter(theirs) == store.filter
+    )
 
 
 @contextmanager
@@ -138,7 +166,7 @@ def _with_own_file(mark: Mark, directory: Path, run_dir: Path) -> Mark:
 
 
 class _Inheritance:
-    """What a fork takes of its parent's journal. `own` is `mark` with the fork's own file."""
+    """What a fork takes of its parent's journal. `own` is `mark` as it is for the fork."""
 
     def __init__(self, history: History, mark: Mark, own: Mark, directory: Path, rank: int) -> None:
         self._history, self._mark, self._own = history, mark, own
@@ -160,10 +188,11 @@ class _Inheritance:
 
     def _as_inherited(self, mark: Mark) -> Mark:
         """No child of the fork has voted for it. Older checkpoints stay the parent's."""
-        file = mark.file(self._directory)
+        file, own = mark.file(self._directory), self._own
+        mark = replace(mark, voters=(), stores=tuple(n for n in mark.stores if n in own.stores))
         if mark.path == self._mark.path:
-            return replace(mark, path=self._own.path, path_in_run=self._own.path_in_run, voters=())
-        return replace(mark, path=str(file) if file else None, path_in_run=None, voters=())
+            return replace(mark, path=own.path, path_in_run=own.path_in_run)
+        return replace(mark, path=str(file) if file else None, path_in_run=None)
 
     def _appended(self) -> Iterator[Record]:
         """Those that are about steps up to the checkpoint."""

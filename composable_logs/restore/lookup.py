@@ -12,6 +12,7 @@ from composable_logs.restore.choice import choose
 from composable_logs.run.manifest import Manifest
 
 BEST = "best"
+_CLOCK_SLACK_SECS = 2.0
 
 
 def best_of(directory: Path, run: Manifest, history: History | None) -> Scored | None:
@@ -48,12 +49,17 @@ def look_up(directory: Path, run: Manifest, asked: int | str | None) -> tuple[Ma
         mark: Mark | None = best_mark(directory, run, stored.history)
     else:
         mark = choose(marks, {}, "latest", asked).mark
-    return mark, mark is not None and _is_overwritten(mark, marks, directory)
+    return mark, mark is not None and _is_overwritten(mark, marks, directory, run)
 
 
-def _is_overwritten(mark: Mark, marks: Sequence[Mark], directory: Path) -> bool:
+def _is_overwritten(mark: Mark, marks: Sequence[Mark], directory: Path, run: Manifest) -> bool:
     """As happens to a checkpoint that is always saved under one name."""
-    later = (m for m in marks if m.serial > mark.serial and m.counters != mark.counters)
     if (file := mark.file(directory)) is None or not file.exists():
         return False
-    return any(m.path == mark.path for m in later) and file.stat().st_mtime > mark.wall_time
+    others = [m for m in marks if m.path == mark.path and m.counters != mark.counters]
+    newer_by = file.stat().st_mtime - mark.wall_time
+    if any(other.serial > mark.serial for other in others):
+        return newer_by > 0
+    # The next one may have been written and not yet marked. Copying a run also makes it newer.
+    may_be_saving = run.status != "finished" and Path(run.dir).resolve() == directory.resolve()
+    return bool(others) and may_be_saving and newer_by > _CLOCK_SLACK_SECS

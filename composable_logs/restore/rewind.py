@@ -33,6 +33,7 @@ from composable_logs.journal.rows import (
     part_of,
     row_of,
 )
+from composable_logs.pipeline.lanes import ReducingLane
 from composable_logs.pipeline.stream import Delivery
 from composable_logs.pipeline.streams import Streams
 from composable_logs.pipeline.taker import Taker
@@ -174,7 +175,7 @@ class Rewind:
             if ANYONE in shape.takers and record.names == shape.names
         )
         yield from filler.rows(filler.fill(chain(history.rows(since, self.kept, ANYONE), unmarked)))
-        yield from filler.rows(filler.write_reduced())
+        yield from filler.rows(filler.write_reduced(ReducingLane.release))
         state[section] = filler.gates()
 
     def _is_partly_filled(self, store: str, since: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from composable_logs.core.errors import LoggingError, warn
+from composable_logs.core.errors import LoggingError, announce, warn
 from composable_logs.host import forks
 
 _held: set["RunLock"] = set()
@@ -26,13 +26,18 @@ class RunLock:
         self._directory = directory
         self._file = (directory / ".lock").open("a+b")
         deadline = time.monotonic() + (0 if visitor else 2)  # a dying writer may still hold it
+        has_said = False
         while True:
             try:
                 fcntl.flock(
                     self._file, (fcntl.LOCK_SH if visitor else fcntl.LOCK_EX) | fcntl.LOCK_NB
                 )
             except BlockingIOError:
-                if not visitor and (time.monotonic() < deadline or not is_locked(directory)):
+                is_early = time.monotonic() < deadline
+                if not visitor and (is_early or not is_locked(directory)):
+                    if not (is_early or has_said):
+                        announce(f"Waiting for a script to finish appending to {directory}")
+                    has_said = not is_early
                     time.sleep(0.02)
                     continue
                 self._file.close()

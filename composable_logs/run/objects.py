@@ -13,7 +13,7 @@ from composable_logs.core.tensors import as_array, is_tensor
 #: Follows the name of an object whose contents cannot be read.
 UNKNOWN = "(?)"
 _MOST_ELEMENTS = 1000
-_LONGEST_CONTENTS = 300
+_MOST_SHOWN_FIELDS = 10
 
 
 def digest(data: bytes) -> str:
@@ -22,7 +22,7 @@ def digest(data: bytes) -> str:
 
 def is_large_array(value: Any) -> bool:
     """Also a small table, whose text would leave some of it out."""
-    if isinstance(value, type) or not hasattr(value, "__array__") or not hasattr(value, "shape"):
+    if not hasattr(type(value), "__array__") or not hasattr(value, "shape"):
         return False
     if is_tensor(value) and (value.is_meta or value.is_sparse):
         return True
@@ -36,6 +36,8 @@ def array_text(value: Any) -> str:
         return name + UNKNOWN
     array = np.ascontiguousarray(as_array(value))
     data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    labels = [list(axis) for axis in getattr(value, "axes", ())]  # a table's rows and columns
+    data += repr(labels).encode() if labels else b""
     dtype = str(getattr(value, "dtype", array.dtype)).removeprefix("torch.")
     return f"{name}(shape={list(value.shape)}, dtype={dtype}, sha256={digest(data)})"
 
@@ -51,17 +53,26 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if inspect.isroutine(value):  # one that is defined in a module is told by its name
         return None if inspect.ismethod(value) or "<" in name_of(value) else {}
     classes = type(value).__mro__[:-1]
-    if not hasattr(value, "__dict__") and not all("__slots__" in vars(cls) for cls in classes):
+    is_compiled = any(inspect.isbuiltin(vars(cls).get("__new__")) for cls in classes)
+    has_slots = all("__slots__" in vars(cls) for cls in classes)
+    if is_compiled or not (has_slots or hasattr(value, "__dict__")):
         return None
     state = object.__getstate__(value)  # the attributes, or a pair of those and the slots
     parts = state if isinstance(state, tuple) else (state,)
-    return {name: item for part in parts if isinstance(part, dict) for name, item in part.items()}
+    own = {name: item for part in parts if isinstance(part, dict) for name, item in part.items()}
+    shared = {name: item for cls in reversed(classes) for name, item in vars(cls).items()}
+    return {k: v for k, v in shared.items() if not k.startswith("_") and _is_data(v)} | own
+
+
+def _is_data(value: Any) -> bool:
+    return value is None or isinstance(value, int | float | str | list | tuple | dict)
 
 
 def object_text(name: str, fields: dict[str, Any]) -> str:
-    """`fields` are plain and masked."""
-    contents = ", ".join(f"{key}={value!r}" for key, value in sorted(fields.items()))
-    if len(contents) > _LONGEST_CONTENTS:
-        unknown = f", {UNKNOWN}" * (UNKNOWN in contents)
-        contents = f"{contents[:100]}..., sha256={digest(contents.encode())}{unknown}"
-    return f"{name}({contents})" if contents else name
+    """`fields` are plain. Only numbers are spelled out: a client's text may be a secret."""
+    ordered = sorted(fields.items())
+    numbers = [f"{key}={value}" for key, value in ordered if isinstance(value, int | float)]
+    parts, contents = numbers[:_MOST_SHOWN_FIELDS], repr(ordered)
+    if len(parts) < len(fields):
+        parts += [f"sha256={digest(contents.encode())}", *[UNKNOWN] * (UNKNOWN in contents)]
+    return f"{name}({', '.join(parts)})" if parts else name

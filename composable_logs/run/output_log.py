@@ -92,11 +92,7 @@ class Copier:
 
     def __init__(self, job: socket.socket, targets: dict[int, int]) -> None:
         """`targets` has where each stream went before, or -1 if it is only for the file."""
-        with job.makefile("rb") as file:
-            order = json.loads(file.readline())
-        job.sendall(b"!")
-        redactor = Redactor(Secrets(order["secret_keys"], order["public_keys"]), order["values"])
-        self._log: OutputLog | None = OutputLog(Path(order["path"]), redactor)
+        self._log: OutputLog | None = None
         self._job: socket.socket | None = job
         self._targets, self._lines = targets, {source: Lines() for source in targets}
 
@@ -104,37 +100,52 @@ class Copier:
         while self._targets:
             job = [self._job.fileno()] if self._job else []
             ready = select.select([*self._targets, *job], [], [])[0]
-            for source in self._targets.keys() & ready:
-                self._copy(source)
             if self._job and job[0] in ready:
                 self._hear(self._job)
+            else:
+                for source in ready:
+                    self._copy(source)
 
     def _copy(self, source: int) -> None:
         try:
             data = os.read(source, 1 << 16)
         except OSError:  # how a terminal says that its last writer has gone
             data = b""
-        rest = memoryview(data)
-        with suppress(OSError):
+        rest, has_ended = memoryview(data), not data
+        try:
             while rest and self._targets[source] >= 0:
                 select.select([], [self._targets[source]], [])
                 rest = rest[os.write(self._targets[source], rest) :]
+        except OSError as error:
+            has_ended |= isinstance(error, BrokenPipeError)  # as after `| head`, so tell the job
         if self._log:
-            self._log.add(self._lines[source].feed(data) if data else self._lines[source].end())
-        if not data:
+            lines = self._lines[source]
+            self._log.add(lines.feed(data) + (lines.end() if has_ended else []))
+        if has_ended:
             del self._targets[source]
+            os.close(source)
 
     def _hear(self, job: socket.socket) -> None:
-        """The run has ended, or the job has died. Its subprocesses may go on printing."""
+        """An order says where to write and what to mask, and `null` says that the run has ended."""
+        with suppress(OSError, ValueError):
+            with job.makefile("rb") as file:
+                order = json.loads(file.readline())
+            if order is not None:
+                secrets = Secrets(order["secret_keys"], order["public_keys"])
+                self._log = OutputLog(Path(order["path"]), Redactor(secrets, order["values"]))
+                job.sendall(b"!")
+                return
+            self._end_log()
+        job.close()  # also if the job has died. Its subprocesses may go on printing
         self._job = None
-        with job, suppress(OSError):
-            if job.recv(1) and self._log:
-                for _ in range(64):  # more than the streams can hold
-                    for source in select.select(list(self._targets), [], [], 0)[0]:
-                        self._copy(source)
-                for lines in self._lines.values():
-                    self._log.add(lines.end())
-                self._log = None
+
+    def _end_log(self) -> None:
+        for _ in range(64):  # more than the streams can hold
+            for source in select.select(list(self._targets), [], [], 0)[0]:
+                self._copy(source)
+        if self._log:
+            self._log.add([line for lines in self._lines.values() for line in lines.end()])
+        self._log = None
 
 
 if __name__ == "__main__":

@@ -62,19 +62,24 @@ class _Plain:
             return int(value) if isinstance(value, Integral) else float(value)
         text = as_text(value)
         if not isinstance(value, str) and " at 0x" in text:  # an address differs at each launch
-            return self._object(value, key)
-        return self._secrets.mask_text(text)
+            return self._object(value, key, objects.name_of(value))
+        text = self._secrets.mask_text(text)
+        # A text that is meant for people need not tell two objects apart.
+        is_informal = not isinstance(value, str) and " at 0x" in repr(value)
+        return self._object(value, key, text) if is_informal else text
 
-    def _object(self, value: Any, key: str) -> str:
-        name, fields = objects.name_of(value), objects.fields_of(value)
-        if fields is None or self._objects_entered >= _MOST_NESTED_OBJECTS:
-            return name + objects.UNKNOWN
-        walk = self if self._objects_entered else _Plain(self._secrets, _MOST_VALUES_IN_AN_OBJECT)
+    def _object(self, value: Any, key: str, name: str) -> str:
+        walk = self
+        if not self._objects_entered:
+            walk = _Plain(self._secrets.sure_only(), _MOST_VALUES_IN_AN_OBJECT)
         walk._objects_entered += 1
         try:
+            fields = objects.fields_of(value)
+            if fields is None or walk._objects_entered > _MOST_NESTED_OBJECTS:
+                return name + objects.UNKNOWN
             plain = {k: walk.of(item, f"{key}.{k}", MAX_DEPTH) for k, item in fields.items()}
             return objects.object_text(name, plain)
-        except ConfigError:
+        except Exception:  # it may hold anything, and that is no reason to stop the job
             return name + objects.UNKNOWN
         finally:
             walk._objects_entered -= 1

@@ -2,6 +2,7 @@
 
 import pytest
 import support
+from services.servers import until
 from support import assert_everywhere, manager, points
 
 import composable_logs as cl
@@ -89,6 +90,15 @@ def test_a_reducer_takes_all_values_of_a_step_into_that_step(interval, expected)
         log.flush()
         assert points(log.run_dir) == {"train/return": expected}
     assert_everywhere(log.run_dir, {"train/return": expected})
+
+
+def test_a_held_step_is_written_by_itself_and_later_values_stay_at_their_step():
+    with manager(reduce="mean", flush_secs=0.2) as log:
+        log.log_train_data({"return": 10}, 1)
+        until(lambda: points(log.run_dir))
+        log.log_train_data({"return": 20}, 1)
+        log.log_train_data({"return": 90}, 2)
+    assert_everywhere(log.run_dir, {"train/return": [(1, 10), (1, 20), (2, 90)]})
 
 
 def test_a_step_that_a_reducer_holds_survives_a_kill():

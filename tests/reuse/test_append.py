@@ -92,6 +92,8 @@ def test_no_resume_takes_back_what_was_appended(finished, train, how, recwarn):
             until(lambda: "beside" in (finished / "csv/test.csv").read_text())
             log.restore_data()
         log.log_test_data({"score": 2.0}, kept + 10)
+        log.flush()
+        assert points(finished, "csv")["test/late"] == [(80, 7), (500, 7)]  # not only at the end
     added = {"test/early": [(10, 7)], "test/late": [(80, 7), (500, 7)]}
     added |= {"test/beside": [(85, 7)]} if how == "live" else {}
     assert_everywhere(finished, {"test/score": [*scores(10, kept), (kept + 10, 2)], **added})
@@ -212,8 +214,10 @@ def test_after_damage_to_the_journal_they_are_still_there_once(train, kinds, rec
     with manager(*kinds) as log:
         run = train(log, 2)
     append(run, "added", 10, 900)
+    with manager(*kinds, resume=run) as log:
+        train(log, 3)
     segment = support.segments(run)[-1]
-    segment.write_bytes(segment.read_bytes()[:-20] + bytes(20))
+    segment.write_bytes(segment.read_bytes().replace(b"added", b"adder"))
     for epochs in (3, 4):
         with manager(*kinds, resume=run) as log:
             train(log, epochs)

@@ -133,6 +133,13 @@ def test_a_fork_that_starts_from_zero_keeps_nothing_of_its_parent(parent):
     assert_everywhere(log.run_dir, {"test/score": [(10, 2)], "test/own": [(70, 7)]})
 
 
+def test_a_forks_own_filter_holds_for_the_history_too(parent):
+    children = [cl.CsvLogger(exclude=["test/*"]), cl.JsonlLogger()]
+    with cl.LoggerManager(children, fork_from=parent) as log:
+        pass
+    assert support.native_points(log.run_dir) == {"csv": {}, "jsonl": scores(60, 60)}
+
+
 def test_a_live_parent_and_a_fork_of_a_fork(train):
     with manager() as live:
         train(live, 1, tail=True)
@@ -152,6 +159,14 @@ def test_a_fork_that_was_killed_while_it_copied_is_finished_by_the_same_command(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(opening, "begin_with_parent", killed)
         manager(fork_from=parent, resume=True).restore_data()
+    (begun,) = set(support.runs()) - {parent}
+    with pytest.raises(cl.LoggingError, match="has not copied its parent yet"):
+        cl.LoggerManager(append_to=begun).restore_data()
+    weights, times = parent / "weights/3.txt", (parent / "weights/3.txt").stat()
+    weights.touch()
+    with pytest.raises(cl.LoggingError, match="has changed since the fork chose it"):
+        manager(fork_from=parent, resume=True).restore_data()
+    os.utime(weights, ns=(times.st_atime_ns, times.st_mtime_ns))
     with manager(fork_from=parent, resume=True) as log:
         train(log, 4, 2.0)
     assert len(support.runs()) == 2
@@ -234,6 +249,11 @@ def test_what_cannot_be_forked_is_refused_before_a_run_is_made(parent):
             log.save_data(epoch, 0, 0, lambda *_: support.write(log.run_dir / "last.pt", "x"))
     os.utime(log.checkpoint_path, (2e9, 2e9))
     refused("has been written over by a later one", log.run_dir, resume_epoch=1)
+    with manager() as live:
+        for epoch in (1, 2):
+            live.save_data(epoch, 0, 0, lambda *_: support.write(live.run_dir / "last.pt", "x"))
+        os.utime(live.checkpoint_path, (2e9, 2e9))  # it is saving the third
+        refused("has been written over by a later one", live.run_dir)
     assert not Path("forks").exists()
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 import tempfile
 import warnings
 from functools import partial
@@ -44,6 +45,15 @@ class Slots:
         self.value = value
 
 
+class Polite(Settings):
+    def __str__(self):
+        return "my settings"
+
+
+class AttributeDict(dict):
+    __getattr__ = dict.__getitem__
+
+
 def in_a_large_array(value):
     array = np.zeros(3000, object)
     array[1500] = value
@@ -63,6 +73,11 @@ HOLDERS = {
     "partial": lambda value: partial(max, key=value),
     "closure": lambda value: lambda: value,
     "method": lambda value: Settings(value).__init__,
+    "str": Polite,
+    "class": lambda value: type("Config", (), {"value": value})(),
+    "compiled": lambda value: random.Random(repr(value)),
+    "odd": lambda value: Settings(AttributeDict(value=value)),
+    "column": lambda value: pd.DataFrame({repr(value): [1]}),
     "array": in_a_large_array,
     "table": lambda value: pd.DataFrame({"x": in_a_large_array(value)}),
 }
@@ -132,14 +147,16 @@ def test_a_new_secret_continues_the_run_and_nothing_of_it_is_stored(key, caplog)
     assert [key in message for message in caplog.messages] == [True, True]
 
 
-def test_an_objects_contents_count_and_its_secrets_are_masked():
+def test_an_objects_contents_count_and_its_texts_are_not_stored():
     def settings_of(lr):
         return {"settings": Settings({"lr": lr, "password": "dummy-pass"})}
 
     first, second = launch(settings_of(0.1))[0], launch(settings_of(0.9))[0]
     assert first != second and launch(settings_of(0.1)) == (first, [])
     stored = cl.load_run(first).params["settings"]
-    assert stored == "Settings(value={'lr': 0.1, 'password': '***'})"
+    assert stored.startswith("Settings(sha256=")
+    assert cl.load_run(launch({"s": Settings(0.1)})[0]).params["s"] == "Settings(value=0.1)"
+    assert "dummy" not in repr(cl.load_run(launch({"client": Settings("dummy-key")})[0]).params)
     loop = Settings(None)
     loop.value = loop
     run, told = launch({"odd": loop}, root_dir="odd")

@@ -253,6 +253,9 @@ def test_a_secret_in_the_command_the_diff_a_traceback_or_the_output_is_masked():
         ('get("http://h/?token=abc&x=1")', True, 'get("http://h/?token=***&x=1")'),
         ("x = 1  # password=abc", True, "x = 1  # password=***"),
         ('os.getenv("DB_PASSWORD", "abc")', True, 'os.getenv("DB_PASSWORD", "***")'),
+        ("{'api_keys': ['a', 'b'], 'n': 1}", False, "{'api_keys': [***], 'n': 1}"),
+        ("password=Pa(ss Authorization: Token abc", False, "password=*** Authorization: Token ***"),
+        ("token = tokens[0]; secret = [a, b]", True, None),
         ("login(password=password)", True, None),
         ("if token == other: pass", True, None),
         ("api_key: ${oc.env:KEY}", False, None),
@@ -328,6 +331,38 @@ def test_a_notebooks_streams_are_copied_and_given_back(capsys):
     print("after it")
     assert sys.stdout is before and capsys.readouterr().out == "in the run\nafter it\n"
     assert (log.run_dir / "output.log").read_text() == "in the run\n"
+
+
+def test_two_runs_that_overlap_each_get_their_time_and_a_trainers_secret_is_masked():
+    script = f"""
+        import os
+        from composable_logs import compose_logger
+
+        before = os.fstat(1)
+        options = "logger=[csv]", "logging.capture_output=true"
+        first, second = (compose_logger(*options, f"logging.root_dir={{n}}") for n in "ab")
+        print("both")
+        first.close()
+        second.log_params({{"api_key": "{SECRET}"}})
+        print("second {SECRET}")
+        second.close()
+        assert os.path.samestat(before, os.fstat(1))
+    """
+    assert support.python(support.write("job.py", script)).stdout == f"both\nsecond {SECRET}\n"
+    logs = [(support.only_run(root) / "output.log").read_text() for root in "ab"]
+    assert logs == ["both\n", "both\nsecond ***\n"]
+
+
+def test_a_reader_that_goes_away_still_ends_the_job():
+    script = (
+        "import composable_logs as cl\nwith cl.compose_logger('logging.capture_output=true'):\n"
+    )
+    command = [sys.executable, "-c", script + "  while True: print('more')"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
+        job.stdout.readline()
+        job.stdout.close()
+        assert job.wait(120)
+    assert "BrokenPipeError" in cl.load_run(support.only_run()).error
 
 
 def test_past_its_limit_the_file_keeps_its_beginning_and_its_end(tmp_path):
