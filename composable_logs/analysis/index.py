@@ -71,7 +71,19 @@ def scan(roots: Sequence[PathText], track: Track = iter) -> tuple[list[Entry], d
             entries.append(read_entry(path, name))
         except LoggingError as error:
             report_damage(damaged, name, error)
+    _tell_parents_apart([entry for entry in entries if entry.manifest.parent])
     return entries, damaged
+
+
+def _tell_parents_apart(forks: Sequence[Entry]) -> None:
+    """Forks with the same params are not one experiment, if their parents' params differed."""
+    changes = [(fork.manifest.parent or {}).get("changed_params", {}) for fork in forks]
+    for key in {key for changed in changes for key in changed if "seed" not in key.lower()}:
+        pairs = zip(forks, changes, strict=True)
+        values = [c[key]["from"] if key in c else fork.params.get(key) for fork, c in pairs]
+        if len(set(map(rank, values))) > 1:
+            for fork, value in zip(forks, values, strict=True):
+                fork.params[f"parent.{key}"] = value
 
 
 def report_damage(damaged: dict[str, str], name: str, error: Exception) -> None:

@@ -13,12 +13,14 @@ CheckpointFn: TypeAlias = Callable[[int, int, int], Any]
 #: How much a store holds, in counts that only grow as it is written.
 Position: TypeAlias = dict[str, int]
 #: The state of the gates, as plain data: for each section, a value for each stream. The sections
-#: are `STEPS`, `NAMES`, and `gates_of` each child.
+#: are `STEPS`, `NAMES`, `COUNTS`, and `gates_of` each child.
 GateState: TypeAlias = dict[str, dict[str, Any]]
 
 NO_STATE: Counters = (0, 0, 0)
 #: A stream's highest step and its last one; and the names that were logged at the last.
 STEPS, NAMES = "steps", "names"
+#: A stream's last step, and how often each name was logged there, if that was more than once.
+COUNTS = "counts"
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Where the integrations put checkpoints, and which ones they keep."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias
+from typing import Any, BinaryIO, Literal, TypeAlias
 
 from composable_logs.attempt.appending import CANNOT_SAVE
 from composable_logs.core import disk
@@ -14,7 +14,7 @@ from composable_logs.core.schema import checked
 from composable_logs.journal.chain import Known
 from composable_logs.journal.history import DIR_NAME, History, Scanner
 from composable_logs.manager.manager import LoggerManager
-from composable_logs.restore.best import Scores
+from composable_logs.restore.best import Scored, Scores
 from composable_logs.run.manifest import FILE_NAME, Manifest
 from composable_logs.run.ranks import Launch
 
@@ -58,6 +58,11 @@ class CheckpointFiles:
             raise ConfigError("best_path needs a metric, as in best='test/accuracy'")
         self._manager.flush()
         return str(file) if (file := best.file()) else None
+
+    def would_be_best(self, values: Mapping[str, Any]) -> bool:
+        """Whether a checkpoint with these values, which have just been logged, would be."""
+        best = self._best_so_far()
+        return best is not None and best.metric in values and best.is_beaten_by(values[best.metric])
 
     def _best_so_far(self) -> "_BestSoFar | None":
         """With no metric of its own it goes by the run's, so that no resume deletes the best."""
@@ -105,34 +110,42 @@ class _BestSoFar:
     """Follows the journal, so that finding the best checkpoint reads each record once."""
 
     def __init__(self, manager: LoggerManager, metric: str, mode: str) -> None:
-        self._manager, self._metric, self._mode = manager, metric, mode
+        self._manager, self.metric, self._mode = manager, metric, mode
         self._scanner: Scanner | None = None
         self._scores, self._rewind = Scores(metric, mode), 0
         self._warnings = Warnings()
 
     def declare(self) -> None:
-        attempt, rule = self._manager._ready(), {"metric": self._metric, "mode": self._mode}
+        attempt, rule = self._manager._ready(), {"metric": self.metric, "mode": self._mode}
         if (before := attempt.best_rule()) != rule:
             attempt.note_best(rule)
             if before:
                 warn(
-                    f"the best checkpoint is now that with the {self._mode} {self._metric}. The "
+                    f"the best checkpoint is now that with the {self._mode} {self.metric}. The "
                     f"one with the {before['mode']} {before['metric']} is no longer kept"
                 )
 
+    def is_beaten_by(self, value: float) -> bool:
+        found, sign = self._find(), 1 if self._mode == "max" else -1
+        return found is None or bool(sign * value > sign * found.value)
+
     def file(self, *, expected: bool = False) -> Path | None:
         """With `expected`, a warning says so if there is none."""
-        run_dir, found = self._manager.run_dir, None
-        if (run_dir / FILE_NAME).is_file():
-            self._read_on(run := Manifest.read(run_dir), run_dir)
-            found = self._scores.best(run_dir, run.fork_mark)
-        if found is None and expected:
+        if (found := self._find()) is None and expected:
+            is_logged = self.metric in self._scores.names
             self._warnings.once(
-                f"no checkpoint has a value of {self._metric!r} so far, so old ones are deleted "
-                f"and none is kept as the best. {suggest(self._metric, self._scores.names)}",
+                f"no checkpoint has a value of {self.metric!r} so far, so old ones are deleted and "
+                "none is kept as the best. "
+                + ("Log it more often" if is_logged else suggest(self.metric, self._scores.names)),
                 "no value",
             )
-        return found.mark.file(run_dir) if found else None
+        return found.mark.file(self._manager.run_dir) if found else None
+
+    def _find(self) -> Scored | None:
+        if not ((run_dir := self._manager.run_dir) / FILE_NAME).is_file():
+            return None
+        self._read_on(run := Manifest.read(run_dir), run_dir)
+        return self._scores.best(run_dir, run.fork_mark)
 
     def _read_on(self, run: Manifest, run_dir: Path) -> None:
         entries = self._scanner.new_entries() if self._scanner else []
@@ -140,6 +153,6 @@ class _BestSoFar:
             known = Known(run.journal_end, run.journal_segments)
             self._scanner = Scanner(run_dir / DIR_NAME, 0, known)
             history = History(run_dir / DIR_NAME, self._scanner.new_entries())
-            self._scores, self._rewind = Scores(self._metric, self._mode), history.rewind
+            self._scores, self._rewind = Scores(self.metric, self._mode), history.rewind
             entries = history.entries
         self._scores.read(entries)

@@ -1,6 +1,7 @@
 """An optimiser's settings, such as its learning rate, which loading a checkpoint also replaces."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -50,13 +51,13 @@ def follow_optimizer(scheduler: Any) -> None:
         follow_optimizer(inner)
 
 
-def rates_in(state: Any, depth: int = 4) -> list[float]:
-    """The learning rates of the optimisers anywhere in a `state_dict`."""
-    if isinstance(state, Mapping) and "param_groups" in state:
-        return [group["lr"] for group in settings_of(state["param_groups"]) if "lr" in group]
-    inner = state.values() if isinstance(state, Mapping) else state
-    is_nested = depth and isinstance(state, Mapping | list | tuple)
-    return [rate for item in inner for rate in rates_in(item, depth - 1)] if is_nested else []
+def found_in(item: Any, kind: type, depth: int = 4) -> list[Any]:
+    """The objects of a class that are an item or its attributes, as in tianshou's algorithms."""
+    if isinstance(item, kind):
+        return [item]
+    inner = item if isinstance(item, list | tuple) else getattr(item, "__dict__", {}).values()
+    found = (one for part in islice(inner, 100) for one in found_in(part, kind, depth - 1))
+    return list({id(one): one for one in found}.values()) if depth else []
 
 
 def warn_of_old_rates(manager: LoggerManager, in_use: Iterable[Any], remedy: str) -> None:

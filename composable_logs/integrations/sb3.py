@@ -34,6 +34,8 @@ class SB3Writer(sb3.KVWriter):
     def __init__(self, manager: LoggerManager, *, like: str | None = "tensorboard") -> None:
         self.manager = manager
         self._formats = {"composable_logs", like}
+        #: The results of an `EvalCallback` that `SB3Checkpoint` has not looked at yet.
+        self._evaluation: dict[str, Any] = {}
 
     def write(
         self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
@@ -47,6 +49,7 @@ class SB3Writer(sb3.KVWriter):
                 continue
             data[key] = _value(value)
         self.manager.log(data, step)
+        self._evaluation |= {key: value for key, value in data.items() if key.startswith("eval/")}
         for key in data:
             if isinstance(figure := key_values[key], sb3.Figure) and figure.close:
                 close_figure(figure.figure)
@@ -108,6 +111,15 @@ class SB3Checkpoint(BaseCallback):
         if self.model.num_timesteps // self._every > self._saved_at // self._every:
             self._save()
 
+    def _on_rollout_end(self) -> None:
+        """The update comes next, and its weights are no longer those that were evaluated."""
+        for writer in self.logger.output_formats:
+            if isinstance(writer, SB3Writer) and writer._evaluation:
+                results, writer._evaluation = writer._evaluation, {}
+                if self._files.would_be_best(results):
+                    counters = self._counters()
+                    self._manager.mark_checkpoint(*counters, self._write, step=counters[1])
+
     def _on_step(self) -> bool:
         return True
 
@@ -121,7 +133,10 @@ class SB3Checkpoint(BaseCallback):
 
     def _save(self) -> None:
         self._saved_at = self.model.num_timesteps
-        self._manager.save_data(*self._counters(), lambda *at: self._files.write(at, self._dump))
+        self._manager.save_data(*self._counters(), self._write)
+
+    def _write(self, epoch: int, steps: int, updates: int) -> str | None:
+        return self._files.write((epoch, steps, updates), self._dump)
 
     def _dump(self, file: BinaryIO) -> None:
         # The statistics of the last update wait in the logger for the next rollout's dump.

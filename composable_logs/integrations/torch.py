@@ -6,6 +6,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import torch
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
 from composable_logs.core.mark import NO_STATE, Counters
@@ -87,9 +89,7 @@ class Checkpointer:
         self._files = CheckpointFiles(manager, ".pt", keep, root_dir, best, mode)
         #: The settings that the optimisers were built with, before any checkpoint replaces them.
         self._as_built = {
-            name: _optimizers.settings_of(item.param_groups)
-            for name, item in objects.items()
-            if isinstance(item, torch.optim.Optimizer)
+            name: _optimizers.settings_of(_groups_in(item)) for name, item in objects.items()
         }
 
     @property
@@ -128,6 +128,8 @@ class Checkpointer:
             raise LoggingError(f"{path} has no {', '.join(map(repr, sorted(missing)))}")
         is_writer = Launch.detect().rank == 0
         chosen = {name: item for name, item in self._objects.items() if name in names}
+        # Before they are loaded, as tianshou takes its optimisers out of the state.
+        optimizing = [name for name in chosen if _has_optimizer_state(saved["objects"][name])]
         for name, item in chosen.items():
             if not isinstance(item, torch.Generator):
                 item.load_state_dict(saved["objects"][name])
@@ -135,32 +137,28 @@ class Checkpointer:
                 item.set_state(saved["objects"][name])
         if is_writer:
             _set_random_state(saved["random"])
-        self._settle_settings(chosen, saved, keep_settings)
+        for name in optimizing:
+            self._settle_settings(name, saved.get("as_built", {}).get(name), keep_settings)
         return counters
 
-    def _settle_settings(self, loaded: dict[str, Any], saved: dict[str, Any], keep: bool) -> None:
-        run = self._manager._open().run
-        for name in loaded.keys() & self._as_built.keys():
-            groups, then = loaded[name].param_groups, saved.get("as_built", {}).get(name)
-            if then is None:  # an older file, in which the loop may have moved the rate
-                then = _optimizers.settings_of(groups) if run and run.changed_params() else []
-            changes = list(_optimizers.changes(then, self._as_built[name]))
-            for number, *change in changes if keep else ():
+    def _settle_settings(self, name: str, then: _optimizers.Settings | None, keep: bool) -> None:
+        """`then` is how the object's optimisers had been built when the checkpoint was saved."""
+        run, groups = self._manager._open().run, _groups_in(self._objects[name])
+        if then is None:  # an older file, in which the loop may have moved the rate
+            then = _optimizers.settings_of(groups) if run and run.changed_params() else []
+        changes = list(_optimizers.changes(then, self._as_built[name]))
+        if changes and keep:
+            for number, *change in changes:
                 _optimizers.apply_change(groups[number], *change)
-            for item in loaded.values() if keep and changes else ():
-                _optimizers.follow_optimizer(item)
-            if changes and not keep:
-                self._as_built[name] = then
-            if changes and not keep and run:
-                _, key, old, new = changes[0]
-                warn(
-                    f"{name!r} was built with {key}={new}, and goes on with the checkpoint's "
-                    f"{old}. For the new value, call restore(keep_settings=True), or load only "
-                    "some objects, as in restore(only=['model'])"
-                )
-        others = [saved["objects"][name] for name in loaded.keys() - self._as_built.keys()]
-        remedy = "Set the new rate after restore(), or load only some objects: restore(only=[...])"
-        _optimizers.warn_of_old_rates(self._manager, _optimizers.rates_in(others), remedy)
+            for scheduler in _optimizers.found_in([*self._objects.values()], LRScheduler):
+                _optimizers.follow_optimizer(scheduler)
+        elif changes:
+            self._as_built[name], (_, key, old, new) = then, changes[0]
+            warn(
+                f"{name!r} was built with {key}={new}, and goes on with the checkpoint's {old}. "
+                "For the new value, call restore(keep_settings=True), or load only some objects, "
+                "as in restore(only=['model'])"
+            )
 
     def _dump(self, file: BinaryIO) -> None:
         states = {
@@ -169,6 +167,17 @@ class Checkpointer:
         }
         more = {"random": _random_state(), "as_built": self._as_built}
         torch.save({"objects": _loadable(states), **more}, file)
+
+
+def _groups_in(item: Any) -> list[dict[str, Any]]:
+    return [group for one in _optimizers.found_in(item, Optimizer) for group in one.param_groups]
+
+
+def _has_optimizer_state(state: Any) -> bool:
+    """An object may refer to an optimiser that it does not save, as a scheduler does."""
+    if isinstance(state, Mapping):
+        return "param_groups" in state or any(map(_has_optimizer_state, state.values()))
+    return isinstance(state, list | tuple) and any(map(_has_optimizer_state, state))
 
 
 def _loadable(state: Any) -> Any:

@@ -28,7 +28,7 @@ from composable_logs.manager.owner import RunOwner
 from composable_logs.pipeline.shapes import Shapes
 from composable_logs.pipeline.stream import Stream
 from composable_logs.readers.stored import StoredRun
-from composable_logs.run.job import Job, split_params
+from composable_logs.run.job import Job, object_digests, split_params
 from composable_logs.run.params import plain_params
 from composable_logs.run.settings import RUN_SCHEMA, RunOptions, RunSettings
 
@@ -68,6 +68,7 @@ class LoggerManager(RunOwner):
             more, volatile = split_params(params, settings.secrets)
             kept = {k: v for k, v in job.volatile.items() if k.partition(".")[0] not in more}
             job = replace(job, params=job.params | more, volatile=kept | volatile)
+            job.object_digests = object_digests(params, settings.secrets)
         defaults = {key: value for key, value in given.items() if key in CHILD_SCHEMA}
         super().__init__(loggers or (), settings, job, defaults)
         self._handling = sys.exception()

@@ -19,7 +19,11 @@ from composable_logs.pipeline.lanes import Writing
 from composable_logs.pipeline.shapes import Layout, Quick
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
-from composable_logs.pipeline.unwritten import warn_of_a_repeat, warn_of_a_step_back
+from composable_logs.pipeline.unwritten import (
+    warn_of_a_repeat,
+    warn_of_a_step_back,
+    warn_of_doubles,
+)
 
 #: Says whether a record may be logged.
 Guard: TypeAlias = Callable[[Stream, Record], bool]
@@ -134,14 +138,15 @@ class Pipeline:
     def admit(self, stream: Stream, record: Record, as_of: int | None = None) -> None:
         """Log a record, unless it repeats one from before a resume or the guard refuses it."""
         if stream.repeats and record.step == stream.last:
-            record = record.with_items({k: v for k, v in record.items() if k not in stream.repeats})
+            record = stream.without_repeats(record)
         if not record.names or (self._guard and not self._guard(stream, record)):
             return
         if record.step < stream.first_new:
             return
         stream.first_new = -math.inf
-        if record.step != stream.last:
-            stream.repeats = frozenset()
+        if stream.repeats and record.step != stream.last:
+            stream.repeats = {}
+            warn_of_doubles(stream, record.step, self._warnings)
         self._commit(stream, record, self.streams.shapes.layout(*record[4:]), as_of)
 
     def receive(self, record: Record, gate: str | None) -> None:

@@ -1,12 +1,13 @@
 """The calls that share a scope, an axis and a gate, and what the children make of each."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from composable_logs.core.base import BaseLogger
-from composable_logs.core.gate import stream_key
-from composable_logs.core.mark import NAMES, STEPS, GateState, gates_of
+from composable_logs.core.gate import is_scoped, stream_key
+from composable_logs.core.mark import COUNTS, NAMES, STEPS, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Shape, part_of
 from composable_logs.pipeline.lanes import Lane, ReducingLane, Writing
@@ -24,7 +25,7 @@ class StreamState(NamedTuple):
     last: int | None
     #: The names of the last call, and of the earlier calls at its step.
     names: tuple[str, ...]
-    earlier_names: set[str] | None
+    earlier_names: Counter[str] | None
     #: The state of each lane.
     gates: tuple[Any, ...]
 
@@ -34,7 +35,18 @@ class Stream:
 
     __slots__ = (
         *("axis", "called", "careful_until", "first_new", "gate", "high", "in_step", "interval"),
-        *("key", "lanes", "quick", "repeats", "scope", "shapes", "shut_out", "state", "top"),
+        *(
+            "key",
+            "lanes",
+            "quick",
+            "repeated",
+            "repeats",
+            "scope",
+            "shapes",
+            "shut_out",
+            "state",
+            "top",
+        ),
     )
 
     def __init__(self, scope: str, axis: str, gate: str | None, shapes: Shapes) -> None:
@@ -52,8 +64,10 @@ class Stream:
         self.quick: Quick | None = None
         #: Steps up to here need more than the quick way: see `Pipeline.take`.
         self.careful_until: float = math.inf
-        #: From a restore until the step moves on: the names that must not be logged again.
-        self.repeats: frozenset[str] = frozenset()
+        #: From a restore until the step moves on: how often each name is skipped at the last step,
+        #: as the run has those values already; and how often it has been.
+        self.repeats: dict[str, float] = {}
+        self.repeated: Counter[str] = Counter()
         #: For a finished job that is run again, until it gets here: the first step that is new.
         self.first_new: float = -math.inf
         #: Whether there was a call, and whether one found every gate shut.
@@ -145,7 +159,7 @@ class Stream:
             if shape.names:
                 made.append((shape, part_of(call, columns)))
         if step == last:
-            earlier = earlier or set()
+            earlier = Counter(earlier)
             earlier.update(names)
         else:
             earlier = None
@@ -179,6 +193,10 @@ class Stream:
         if last is not None:
             into.setdefault(STEPS, {})[self.key] = [top, last]
             into.setdefault(NAMES, {})[self.key] = sorted({*names, *(earlier or ())})
+        if is_scoped(self.gate) and last is not None:
+            counts = Counter(earlier) + Counter(names)
+            if several := {name: count for name, count in counts.items() if count > 1}:
+                into.setdefault(COUNTS, {})[self.key] = [last, several]
         for lane, gate in zip(self.lanes, gates, strict=True):
             if gate is not lane.start:
                 into.setdefault(gates_of(lane.taker.name), {})[self.key] = lane.dump(gate)
@@ -190,5 +208,15 @@ class Stream:
         for lane in self.lanes:
             own = stored.get(gates_of(lane.taker.name), {}).get(self.key)
             gates.append(lane.start if own is None else lane.load(own))
-        self.set_state(StreamState(top, last, names, None, tuple(gates)))
-        self.repeats, self.first_new = frozenset(names), -math.inf
+        counted_at, several = stored.get(COUNTS, {}).get(self.key, (None, {}))
+        earlier = Counter({name: n - 1 for name, n in several.items() if counted_at == last})
+        self.set_state(StreamState(top, last, names, earlier, tuple(gates)))
+        # An evaluation that a kill has cut short is logged again, and only its rest is new.
+        counts = {name: earlier[name] + 1 if is_scoped(self.gate) else math.inf for name in names}
+        self.repeats, self.first_new = counts, -math.inf
+
+    def without_repeats(self, call: Record) -> Record:
+        """For a call at the last step. What it leaves out is counted."""
+        old = {name for name in call.names if self.repeated[name] < self.repeats.get(name, 0)}
+        self.repeated.update(old)
+        return call.with_items({name: value for name, value in call.items() if name not in old})

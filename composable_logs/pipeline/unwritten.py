@@ -1,7 +1,7 @@
 """Telling the user what the gates, or a glob that matches nothing, have kept out."""
 
 from composable_logs.core.errors import Warnings, announce, warn
-from composable_logs.core.gate import repeat_warning, step_back_warning
+from composable_logs.core.gate import is_scoped, repeat_warning, step_back_warning
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
 
@@ -14,6 +14,17 @@ def warn_of_a_step_back(stream: Stream, step: int, warnings: Warnings) -> None:
             message = step_back_warning(stream.scope, stream.gate, lane.last(gate), step)
             warnings.once(message, f"step back {stream.key}")
             return
+
+
+def warn_of_doubles(stream: Stream, step: int, warnings: Warnings) -> None:
+    """For a stream's first new step after a restore. At an interval of 0, no gate holds it back."""
+    takes_all = is_scoped(stream.gate) and any(not lane.interval for lane in stream.lanes)
+    if takes_all and stream.last is not None and step < stream.last:
+        warnings.once(
+            f"the resumed run logs step {step} of the scope {stream.scope!r}, which has kept its "
+            f"records up to step {stream.last}. If they are now there twice, give save_data the "
+            f"same {stream.axis} as the calls that log"
+        )
 
 
 def warn_of_a_repeat(stream: Stream, step: int, name: str, warnings: Warnings) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from composable_logs.core.gate import stream_key
-from composable_logs.core.mark import NAMES, STEPS, GateState, Mark, gates_of
+from composable_logs.core.mark import COUNTS, NAMES, STEPS, GateState, Mark, gates_of
 from composable_logs.core.record import SCOPED, Record
 from composable_logs.journal.rows import ANYONE, Shape
 
@@ -29,6 +29,10 @@ def from_rows(rows: Iterable[tuple[Shape, Record]]) -> GateState:
 def note_step(state: GateState, key: str, record: Record) -> None:
     steps, names = state.setdefault(STEPS, {}), state.setdefault(NAMES, {})
     top, last = steps.get(key, (record.step, None))
+    if last == record.step and (again := set(names[key]).intersection(record.names)):
+        counted_at, counts = state.setdefault(COUNTS, {}).get(key, (None, {}))
+        counts = counts if counted_at == last else {}
+        state[COUNTS][key] = [last, counts | {name: counts.get(name, 1) + 1 for name in again}]
     names[key] = sorted({*names[key], *record.names}) if last == record.step else [*record.names]
     steps[key] = [max(top, record.step), record.step]
 

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 from composable_logs.run.job import Job
 from composable_logs.run.manifest import Manifest
 from composable_logs.run.objects import UNKNOWN
-from composable_logs.run.params import differing, flat_params, identity, is_stand_in, stand_in
+from composable_logs.run.params import (
+    differing,
+    flat_params,
+    identity,
+    is_ignored,
+    is_stand_in,
+    stand_in,
+)
 from composable_logs.run.secrets import MASK
 
 
@@ -22,8 +29,11 @@ def compare(run: Manifest, job: Job, ignore: Sequence[str] = ()) -> Comparison:
     before, after = run.identity(ignore), identity(job.params, job.volatile, ignore)
     stored, given = flat_params(run.app_params()), flat_params(job.params)
     # A release that noted no user kept only an object's name, and nothing of a masked value.
-    is_old = "user" not in run.attempts[run.last_active() - 1]
+    is_old = "user" not in (attempt := run.attempts[run.last_active() - 1])
     found = Comparison({}, [key for key, value in after.items() if UNKNOWN in repr(value)])
+    for key, digest in attempt.get("object_digests", {}).items():
+        if job.object_digests.get(key, digest) != digest and not is_ignored(key, ignore):
+            found.unknown.append(key)
     for key in differing(before, after):
         old, new = before.get(key, stored.get(key)), after.get(key, given.get(key))
         is_in_both = key in stored and key in given

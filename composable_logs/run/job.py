@@ -26,6 +26,8 @@ class Job:
     #: The app's params, masked, and what counts in the place of some when runs are matched.
     params: dict[str, Any] = field(default_factory=dict)
     volatile: dict[str, Any] = field(default_factory=dict)
+    #: For params that are objects with a `repr`: a hash of what that may leave out.
+    object_digests: dict[str, str] = field(default_factory=dict)
 
 
 def split_params(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -37,6 +39,12 @@ def split_params(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[st
     shown, real = flat_params(masked), flat_params(_split(params, secrets.sure_only())[0])
     in_doubt = (key for key in differing(shown, real) if key in shown and key in real)
     return masked, {key: stand_in(real[key]) for key in in_doubt} | volatile
+
+
+def object_digests(params: Any, secrets: Secrets) -> dict[str, str]:
+    found: dict[str, str] = {}
+    plain_params(params, secrets, found)
+    return found
 
 
 def _split(params: Any, secrets: Secrets) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -64,6 +64,22 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return {k: v for k, v in shared.items() if not k.startswith("_") and _is_data(v)} | own
 
 
+def numbers_in(value: Any, depth: int = 6) -> dict[str, Any]:
+    """The attributes that are numbers, also those of its attributes, as far as is quick."""
+    found: dict[str, Any] = {}
+    waiting, room = [("", value, depth)], _MOST_ELEMENTS
+    while waiting and (room := room - 1):
+        name, item, left = waiting.pop(0)
+        if isinstance(item, int | float) and name:
+            found[name] = item
+        elif left and not (
+            isinstance(item, type) or inspect.ismodule(item) or inspect.isroutine(item)
+        ):
+            own = vars(item) if type(item).__dictoffset__ else {}
+            waiting += [(f"{name}.{key}", inner, left - 1) for key, inner in own.items()]
+    return found
+
+
 def _is_data(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str | list | tuple | dict)
 

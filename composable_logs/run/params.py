@@ -22,9 +22,15 @@ _MOST_VALUES_IN_AN_OBJECT, _MOST_NESTED_OBJECTS = 1000, 4
 _RATE = re.compile(r"(^|[._])(lr|learning_rate)($|_)")
 
 
-def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
-    """Any params as JSON values, with secrets masked. Odd values become text."""
-    plain = _Plain(secrets or Secrets()).of({} if params is None else params, "", MAX_DEPTH)
+def plain_params(
+    params: Any, secrets: Secrets | None = None, digests: dict[str, str] | None = None
+) -> dict[str, Any]:
+    """Any params as JSON values, with secrets masked. Odd values become text.
+
+    `digests` gets a hash of the attributes of each object that is stored as its own `repr`.
+    """
+    walk = _Plain(secrets or Secrets(), digests=digests)
+    plain = walk.of({} if params is None else params, "", MAX_DEPTH)
     if not isinstance(plain, dict):
         raise ConfigError(f"params must be a mapping, not {type(params).__name__}")
     return plain
@@ -33,8 +39,10 @@ def plain_params(params: Any, secrets: Secrets | None = None) -> dict[str, Any]:
 class _Plain:
     """One walk through params, which counts what it has passed."""
 
-    def __init__(self, secrets: Secrets, room: int = 10 * MAX_WIDTH) -> None:
-        self._secrets, self._room = secrets, room
+    def __init__(
+        self, secrets: Secrets, room: int = 10 * MAX_WIDTH, digests: dict[str, str] | None = None
+    ) -> None:
+        self._secrets, self._room, self._digests = secrets, room, digests
         self._objects_entered = 0
 
     def of(self, value: Any, key: str, depth: int) -> Any:
@@ -66,6 +74,11 @@ class _Plain:
         text = self._secrets.mask_text(text)
         # A text that is meant for people need not tell two objects apart.
         is_informal = not isinstance(value, str) and " at 0x" in repr(value)
+        if self._digests is not None and not is_informal:
+            attributes = self._digests.get(key, "") + repr(objects.numbers_in(value))
+            self._digests |= (
+                {key: objects.digest(attributes.encode())} if attributes != "{}" else {}
+            )
         return self._object(value, key, text) if is_informal else text
 
     def _object(self, value: Any, key: str, name: str) -> str:

@@ -117,6 +117,7 @@ class Run:
             )
         attempt = {"started": time.time(), "status": "running", **launch.signature()}
         attempt |= {**origin_of(job, settings.secrets), "git_commit": None}
+        attempt |= {"object_digests": job.object_digests} if job.object_digests else {}
         attempt["launched_by_hydra"], attempt["resume"] = job.is_hydras, bool(settings.resume)
         attempt |= {"overrides": job.overrides, "changed_params": changed, "gaps": []}
         run.attempts.append(attempt | ({"idle": True} if self._as_found else {}))

@@ -26,7 +26,8 @@ _SERVICE_TOKEN = re.compile(
     r"|huggingface|jwt|mlflow|neptune|oauth|openai|private|refresh|sas|secret|security|service"
     r"|session|slack|tracking|vault|wandb)_token$"
 )
-_GENERATED_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w./+=:%-]{16,}")
+# Twelve letters and digits in a row, mixed.
+_GENERATED_VALUE = re.compile(r"(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z\d]{12}")
 _URL_LOGIN = re.compile(r"(?<=:/)(/?[^\s/:]*):(?!\d+/)(?:[^\s/]*|[^\s@]*[^\s@/])@")
 _URL_TOKEN = re.compile(r"(?<=://)[\w-]{20,}@")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+) ?= ?(?=('[^']*'|\"[^\"]*\"|[^\s&;#]+))")
@@ -120,6 +121,6 @@ def _matches(key: str, globs: Sequence[str]) -> bool:
 
 
 def _is_in_doubt(words: str, value: Any) -> bool:
-    is_generated = isinstance(value, str) and _GENERATED_VALUE.fullmatch(value.strip("'\""))
+    is_generated = isinstance(value, str) and _GENERATED_VALUE.search(value)
     is_setting = _DOUBTFUL_NAME.search(words) and not _SERVICE_TOKEN.search(words)
     return bool(is_setting) and not is_generated and not isinstance(value, Mapping)

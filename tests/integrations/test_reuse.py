@@ -60,7 +60,7 @@ def test_each_example_forks_and_never_uses_an_old_rate_in_silence(name):
     assert not told and support.snapshot(parent) == before
     _, told = example(name, "slower", *fork, "lr=0.00001")
     assert len(told) == (name not in ("torch_loop", "sb3_ppo")), told
-    assert all("lr is 1e-05 in the params" in text for text in told)
+    assert all("lr is 1e-05 in the params" in text or "with lr=1e-05" in text for text in told)
     shutil.rmtree(parent)
     whole = support.points(example(name, "whole", fork[-1])[0])[series]
     found = support.points(same, "csv")[series]
@@ -240,6 +240,35 @@ def test_sb3_keeps_the_best_across_a_resume():
             model.learn(total - model.num_timesteps, [Score(), saver], reset_num_timesteps=False)
             assert PPO.load(saver.best_path).num_timesteps == 128
     assert epochs_kept(log.run_dir) == [2, 6, 7]
+
+
+def test_sb3s_best_is_the_very_policy_that_was_evaluated():
+    import gymnasium as gym
+    from stable_baselines3.common.callbacks import EvalCallback
+    from stable_baselines3.common.monitor import Monitor
+
+    with support.manager("csv") as log:
+        model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, seed=0, device="cpu")
+        model.set_logger(Logger(None, [SB3Writer(log)]))
+        evaluation = EvalCallback(
+            Monitor(gym.make("CartPole-v1")), eval_freq=96, best_model_save_path="theirs", verbose=0
+        )
+        saver = SB3Checkpoint(log, every=64, keep=2, best="eval/mean_reward")
+        model.learn(512, [evaluation, saver])
+        ours, theirs = (PPO.load(path).policy for path in (saver.best_path, "theirs/best_model"))
+    assert ours.parameters_to_vector().tolist() == theirs.parameters_to_vector().tolist()
+
+
+def test_tianshous_optimiser_is_found_inside_its_algorithm():
+    source = (EXAMPLES / "tianshou_dqn/train.py").read_text()
+    parent, _ = example("tianshou_dqn", "parent", "epochs=1")
+    script = support.write("train.py", source.replace(".restore()", ".restore(keep_settings=True)"))
+    shutil.copy(EXAMPLES / "tianshou_dqn/config.yaml", ".")
+    support.python(
+        script, f"logging.fork_from={parent}", "lr=1e-5", "epochs=2", "steps_per_epoch=100"
+    )
+    state = torch.load(next(support.only_run().glob("checkpoints/epoch2_*")))["objects"]["dqn"]
+    assert state["_optimizers"][0]["param_groups"][0]["lr"] == 1e-5
 
 
 def objects(lr, scheduled):

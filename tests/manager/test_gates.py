@@ -92,6 +92,37 @@ def test_a_reducer_takes_all_values_of_a_step_into_that_step(interval, expected)
     assert_everywhere(log.run_dir, {"train/return": expected})
 
 
+@pytest.mark.parametrize("before_the_kill", [0, 2, 3])
+@pytest.mark.parametrize("options", [{"test_interval": 0}, {"reduce": "mean"}])
+def test_an_evaluation_that_a_kill_cut_short_is_completed(options, before_the_kill):
+    for count in (before_the_kill, 1, 3):
+        log = manager(resume=True, **options)
+        if not log.restore_data()[0]:
+            log.save_data(1, 100, 0)
+        for value in RETURNS[:count]:
+            log.log_test_data({"return": value}, 100)
+            log.log({"other": 1}, 0)
+        if count == 3:
+            log.close()
+            break
+        support.crash(log)
+    expected = [40] if "reduce" in options else RETURNS
+    assert_everywhere(
+        log.run_dir, {"test/return": [(100, v) for v in expected], "other": [(0, 1)] * 3}
+    )
+
+
+def test_a_resume_that_goes_over_steps_which_were_kept_says_so():
+    log = manager(resume=True, train_interval=0)
+    log.save_data(1, 100, 0)
+    log.log_train_data({"return": 1}, 5)
+    support.crash(log)
+    with manager(resume=True, train_interval=0) as log:
+        log.restore_data()
+        with pytest.warns(cl.LoggingWarning, match="the same env_step as the calls"):
+            log.log_train_data({"return": 1}, 3)
+
+
 def test_a_held_step_is_written_by_itself_and_later_values_stay_at_their_step():
     with manager(reduce="mean", flush_secs=0.2) as log:
         log.log_train_data({"return": 10}, 1)

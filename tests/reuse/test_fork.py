@@ -140,6 +140,18 @@ def test_a_forks_own_filter_holds_for_the_history_too(parent):
     assert support.native_points(log.run_dir) == {"csv": {}, "jsonl": scores(60, 60)}
 
 
+def test_forks_of_parents_with_other_params_are_not_averaged(train):
+    for lr, seed in ((1, 0), (1, 1), (2, 0), (2, 1)):
+        with manager("csv", params={"lr": lr, "seed": seed}) as log:
+            train(log, 1)
+        with manager(
+            "csv", params={"lr": 0, "seed": seed}, fork_from=log.run_dir, root_dir="forks"
+        ) as fork:
+            train(fork, 2, lr)
+    table = cl.load_sweep("forks").summary("test/score")
+    assert table[["parent.lr", "n", "mean"]].to_numpy().tolist() == [[1, 2, 1], [2, 2, 2]]
+
+
 def test_a_live_parent_and_a_fork_of_a_fork(train):
     with manager() as live:
         train(live, 1, tail=True)

@@ -87,9 +87,7 @@ VALUES = st.one_of(
     st.booleans(),
     st.integers(-2, 2**70),
     st.floats(),
-    st.sampled_from(
-        ["cls", "mean", "[CLS]", "", "1", "extra_id_token_000001", "extra_id_token_000002"]
-    ),
+    st.sampled_from(["cls", "mean", "[CLS]", "", "1", "layer12embedding", "layer13embedding"]),
     st.text("ab é/=", max_size=4),
 )
 
@@ -162,6 +160,15 @@ def test_an_objects_contents_count_and_its_texts_are_not_stored():
     run, told = launch({"odd": loop}, root_dir="odd")
     assert not told and "cannot be told whether odd" in launch({"odd": loop}, root_dir="odd")[1][0]
     assert launch({"odd": loop}, root_dir="odd", resume_ignore=["odd"]) == (run, [])
+
+
+def test_an_object_whose_repr_leaves_out_a_setting_gets_a_warning():
+    from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+
+    def told(theta):
+        return launch({"noise": OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1), theta)})[1]
+
+    assert told(0.15) == told(0.15) == [] and "cannot be told whether noise" in told(0.5)[0]
 
 
 @pytest.mark.parametrize("make", [torch.ones, np.ones, partial(torch.ones, dtype=torch.bfloat16)])
