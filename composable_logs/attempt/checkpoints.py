@@ -60,6 +60,7 @@ class Checkpoints:
         if self.origin is Origin.RESTORED and not again:
             if self.consulted and recorder.phase is Phase.WRITING:
                 self._plan_return_to(recorder.mark, recorder.history(), {})
+            recorder.pipeline.streams.expect_repeats()
             return
         history = recorder.history()
         votes = self._votes(history)

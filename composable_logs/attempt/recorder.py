@@ -181,8 +181,7 @@ class Recorder:
         """Set the gates for a rewind, which is carried out when there is something to write."""
         self.phase, self.rewind = Phase.RESTORED, rewind
         self.pipeline.guard(self._admit)
-        for stream in self.pipeline.streams:
-            stream.repeated.clear()
+        self.pipeline.streams.expect_repeats()
         self.stand_at(rewind.mark, rewind.gates)
 
     def stand_at(self, mark: Mark | None, gates: GateState) -> None:

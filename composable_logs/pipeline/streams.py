@@ -55,6 +55,11 @@ class Streams:
             stream.state, made = stream.decide_to_write(stream.state, ReducingLane.close)
             yield from made
 
+    def expect_repeats(self) -> None:
+        """The loop goes back to the checkpoint, and may log its step once more."""
+        for stream in self:
+            stream.repeated.clear()
+
     def dump(self) -> GateState:
         state: GateState = {}
         for stream in self:

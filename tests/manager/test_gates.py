@@ -112,6 +112,16 @@ def test_an_evaluation_that_a_kill_cut_short_is_completed(options, before_the_ki
     )
 
 
+def test_a_loop_that_restores_twice_doubles_nothing():
+    with manager(reduce="sum") as log:
+        log.save_data(1, 100, 0)
+        for _ in range(3):
+            log.log_test_data({"return": 1}, 100)
+            log.restore_data()
+        log.log_test_data({"return": 1}, 200)
+    assert_everywhere(log.run_dir, {"test/return": [(100, 1), (200, 1)]})
+
+
 def test_a_resume_that_goes_over_steps_which_were_kept_says_so():
     log = manager(resume=True, train_interval=0)
     log.save_data(1, 100, 0)
