@@ -14,6 +14,7 @@ logging:
 
   root_dir: logs
   experiment_name: null  # Hydra's job name
+  run_name: null  # the experiment, the overrides and the time
   timestamp: local
   timestamp_format: "%Y%m%d%H%M%S"
 
@@ -28,6 +29,7 @@ logging:
   reduce: last
   on_error: continue
   patience_secs: 10
+  stale_secs: 30
   process_hooks: true
 
   resume: false

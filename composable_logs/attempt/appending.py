@@ -31,10 +31,10 @@ from composable_logs.readers.stored import StoredRun
 from composable_logs.restore.choice import marked_at
 from composable_logs.restore.lookup import look_up
 from composable_logs.run.job import Job
+from composable_logs.run.launch import Launch
 from composable_logs.run.lock import is_locked
 from composable_logs.run.manifest import FORMAT_VERSION, Manifest, named_run
 from composable_logs.run.origin import error_facts, origin_of
-from composable_logs.run.ranks import Launch
 from composable_logs.run.redact import Redactor
 from composable_logs.run.settings import RunSettings
 
@@ -78,12 +78,17 @@ class Appending(Attempt):
         self._script["note"] = settings.note and Redactor(settings.secrets).text(settings.note)
         name = f"{datetime.now(UTC):%Y%m%d%H%M%S%f}-{uuid.uuid4().hex[:8]}"
         self._dir = self.run_dir / journals.DIR_NAME / appended.DIR_NAME / name
-        if not Launch.detect().rank:
+        if not (launch := Launch.detect()).rank:
             stores = _AllStores(StoredShares(run.children), self.recorder)
             shown = [child for child in children if not child.backend.keeps_records]
             self._start([Child(appended.TAKER, stores, {**options, "background": False}), *shown])
         elif settings.ranks == "all":
             warn("logging.ranks is 'all', and only rank 0 appends to a run")
+        elif launch.may_go_alone:
+            warn(
+                f"task {launch.rank} appends nothing, as only rank 0 does. If each task is an "
+                "evaluation of its own, set RANK=0 and WORLD_SIZE=1"
+            )
 
     def _start(self, children: Sequence[Child]) -> None:
         recorder, info = self.recorder, self._target.info(self.run_dir)

@@ -20,6 +20,7 @@ from composable_logs.children.child import Child
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError, warn
+from composable_logs.core.fence import TakenOver
 from composable_logs.core.mark import CheckpointFn, Counters
 from composable_logs.core.worker import Worker
 from composable_logs.host import process
@@ -66,6 +67,7 @@ class Attempt:
                 self.recorder.become_worker()
             return
         self._run_json = RunJson(run, self.recorder)
+        run.fence.on_loss = partial(self.recorder.refuse_calls, run.fence.error)
         try:
             if run.manifest.parent and not run.previous:
                 self._run_json.write_ahead()
@@ -227,10 +229,17 @@ class Attempt:
                 recorder.fanout.flush()
             if recorder.phase in (Phase.CLOSING, Phase.CLOSED, Phase.FORKED):
                 return
-            self._close(status, cause)
+            with suppress(TakenOver):
+                self._close(status, cause)
         finally:
             if locked:
                 recorder.pipeline.lock.release()
+        if self.run is not None and self.run.fence.is_lost:
+            if calm:
+                raise self.run.fence.error()
+            if not isinstance(cause, TakenOver):
+                warn(str(self.run.fence.error()))
+            return
         try:
             self.after_close()
         except (LoggingError, OSError) as error:
@@ -245,6 +254,10 @@ class Attempt:
 
     def _close(self, status: Status, cause: BaseException | None) -> None:
         recorder, ending, ends = self.recorder, None, None
+        with suppress(OSError):  # the writes below report it
+            if self.run is not None and not self.run.fence.holds():
+                self.abandon()
+                return
         try:
             try:
                 recorder.read_inbox()

@@ -69,6 +69,8 @@ class Recorder:
         #: Called before a rewind is carried out, and when the attempt has begun to write.
         self.before_rewind: Callable[[], None] = lambda: None
         self.on_writing: Callable[[], None] = lambda: None
+        #: Raises `TakenOver`, once another job has the run.
+        self._check_hold: Callable[[], None] = lambda: None
         self._inbox = inbox
         self._rewinding: Job | None = None
         #: The number of marks in the journal, and the gates as the last of them has them.
@@ -136,6 +138,7 @@ class Recorder:
         with self.pipeline.lock:
             if self.phase in (Phase.CLOSING, Phase.CLOSED):
                 raise LoggingError("this LoggerManager is closed")
+            self._check_hold()
             self.read_inbox()
             yield
             self.health.raise_deferred()
@@ -156,6 +159,15 @@ class Recorder:
             how = ReducingLane.release_if_old if only_old else ReducingLane.release
             self.pipeline.write_reduced(how)
 
+    def refuse_calls(self, error: Callable[[], LoggingError]) -> None:
+        """From any thread: the run is lost, and every call from now on says so."""
+
+        def refuse() -> None:
+            raise error()
+
+        self._check_hold = refuse
+        self.pipeline.guard(self._admit, ungated=True)
+
     def become_worker(self) -> None:
         """In a process that has just been forked, where none of the threads exists."""
         if self.phase not in (Phase.CLOSING, Phase.CLOSED):
@@ -170,6 +182,7 @@ class Recorder:
             return False
         if self.phase is Phase.CLOSED:
             raise LoggingError("this LoggerManager is closed")
+        self._check_hold()
         if self.finished_job and self.finished_job.has(stream.key, record.step):
             return False
         self.begin_writing()

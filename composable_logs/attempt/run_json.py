@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from composable_logs.attempt.recorder import Recorder
 from composable_logs.children.child import Child
 from composable_logs.core.backend import EXACT, Status, StoreHooks
+from composable_logs.core.fence import TakenOver
 from composable_logs.core.options import INTERVALS
 from composable_logs.core.worker import Worker
 from composable_logs.run.run import Run
@@ -90,6 +91,8 @@ class RunJson:
         if self._update() != self._written or quiet_for > 1.9 * (self._worker.period or 1):
             try:
                 self._save()
+            except TakenOver:  # the attempt has been told
+                pass
             except OSError as error:
                 self._recorder.health.warn(f"run.json is not up to date: {error}", "run.json")
 
@@ -99,6 +102,8 @@ class RunJson:
         self._update()
         try:
             self._run.end(status)
+        except TakenOver:
+            pass
         except OSError as error:
             self._recorder.health.warn(
                 f"the status of {self._run.dir} could not be written: {error}"

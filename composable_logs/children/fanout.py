@@ -55,10 +55,10 @@ class Fanout:
         else:
             assert self.journal is not None
             if child.is_store:
-                member = StoreFollower(child, health, self.journal.history)
+                member = StoreFollower(child, health, self.journal)
                 self.journal.rewind_listeners.append(member.realign_soon)
             else:
-                member = Follower(child, health)
+                member = Follower(child, health, self.journal.dir)
             self.followers.append(member)
             self.journal.listeners.append(member.hear)
             if child.on_callers_thread or not child.options["flush_secs"]:

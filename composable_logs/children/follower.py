@@ -5,10 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from composable_logs.children.child import Child
 from composable_logs.children.health import ChildHealth
+from composable_logs.core import fence
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
@@ -34,8 +36,9 @@ class Follower:
     The first group of methods is for other threads. The jobs are run through `ask`.
     """
 
-    def __init__(self, child: Child, health: ChildHealth) -> None:
+    def __init__(self, child: Child, health: ChildHealth, journal_dir: Path) -> None:
         self.child, self.name, self.backend, self.health = child, child.name, child.backend, health
+        self._journal_dir = journal_dir
         self._flush_secs = child.options["flush_secs"]
         period = min(max(self._flush_secs / 4, 0.02), 1.0) if self._flush_secs else 1.0
         self.worker = Worker(self.name, self._routine, period)
@@ -211,8 +214,7 @@ class Follower:
     def _hand_over(self, *, everything: bool) -> None:
         size = self.backend.batch_size
         while len(self._batch) >= (1 if everything else size):
-            if self.worker.stopped:
-                raise _Over
+            self._check_turn()
             batch = self._batch[:size]
             try:
                 self.backend.append(batch)
@@ -240,8 +242,12 @@ class Follower:
         return True
 
     def _before_entry(self) -> None:
+        self._check_turn()
+
+    def _check_turn(self) -> None:
         if self.worker.stopped:
             raise _Over
+        fence.check(self._journal_dir)
 
     def _reach_mark(self, entry: Entry) -> None:
         self._sync()
@@ -265,8 +271,9 @@ class Follower:
             return False
         self.worker.report_progress()
         try:
+            self._check_turn()
             action()
-        except _Over:
+        except (_Over, fence.TakenOver):
             return False
         except BaseException as error:
             self._failed(error)

@@ -1,6 +1,6 @@
 """The writer of a store, which can also go back and so can always be made whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from composable_logs.children.child import Child
@@ -18,6 +18,7 @@ from composable_logs.journal import blocks
 from composable_logs.journal.blocks import Table
 from composable_logs.journal.entries import Entry, token_of
 from composable_logs.journal.history import History, read_note
+from composable_logs.journal.writer import JournalWriter
 
 #: Arrays cost more to set up than records, and less for each row.
 _LEAST_ROWS_FOR_COLUMNS = 64
@@ -33,9 +34,9 @@ class StoreFollower(Follower):
     backend: StoreHooks
     _cursors: CursorFile
 
-    def __init__(self, child: Child, health: ChildHealth, history: Callable[[], History]) -> None:
-        super().__init__(child, health)
-        self._history = history
+    def __init__(self, child: Child, health: ChildHealth, journal: JournalWriter) -> None:
+        super().__init__(child, health, journal.dir)
+        self._history = journal.history
         #: Counted, so that a request which comes during a realignment is not lost.
         self._realignments_asked = self._realignments_done = 0
         self._position: Position = {}

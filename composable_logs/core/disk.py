@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from composable_logs.core import fence
 from composable_logs.core.errors import LoggingError
 
 
@@ -32,14 +33,19 @@ def replacing(path: Path, draft_name: str | None = None) -> Iterator[BinaryIO]:
     """Write a file that takes the place of `path` whole, or not at all."""
     # TensorBoard reads any file with "tfevents" in its name.
     draft = path.with_name(draft_name or f".{path.name.replace('tfevents', 'events')}.draft")
+    fence.check(path)
+    draft.unlink(missing_ok=True)  # a writer that was taken for dead may still have it open
     try:
         with draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        fence.check(path)
         draft.replace(path)
-    finally:
+    except BaseException:
+        fence.check(path)  # the draft may be another's by now
         draft.unlink(missing_ok=True)
+        raise
     sync(path.parent)
 
 
@@ -50,6 +56,7 @@ def write_json(path: Path, document: Any) -> None:
 
 def append(path: Path, data: bytes) -> None:
     """Add to a file. If that fails, the file is left as it was."""
+    fence.check(path)
     with open(path, "ab", buffering=0) as file:
         size = file.tell()
         try:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from google_crc32c import value as crc32c
 
-from composable_logs.core import disk
+from composable_logs.core import disk, fence
 from composable_logs.journal import blocks, entries, images
 from composable_logs.journal.chain import new_segment
 from composable_logs.journal.entries import Entry, Head, Kind
@@ -110,6 +110,7 @@ class Segments:
         """If this raises, the same draft can be added again, and goes into a new segment."""
         self._store_pictures(draft)
         head = _head(draft, self._attempt, self.end + 1, self._rewind)
+        fence.check(self.dir)
         path, offset, self._path = self._path, self._size, None
         if path is not None and not _has_size(path, offset):
             path, self.harmed = None, path
@@ -153,6 +154,7 @@ class Segments:
         self.end = self.synced = number
 
     def sync(self) -> None:
+        fence.check(self.dir)  # a checkpoint is written only after a sync
         for path in self._unsynced:
             with suppress(FileNotFoundError):  # a reader finds that it is gone, and says so
                 disk.sync(path)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from composable_logs.core.errors import LoggingError
+from composable_logs.core.fence import TakenOver
 from composable_logs.core.worker import Job, Worker
 from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Entry, Kind
@@ -110,6 +111,8 @@ class JournalWriter:
         if self.is_full or time.monotonic() >= self._retry_at:
             try:
                 self._write(sync=False)
+            except TakenOver:  # the attempt has been told
+                return
             except LoggingError as error:
                 self._retry_at = time.monotonic() + _RETRY_SECS
                 if self.is_full:

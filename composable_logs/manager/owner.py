@@ -18,8 +18,9 @@ from composable_logs.manager.members import INHERITED, Group, collect, named
 from composable_logs.restore.choice import POLICIES
 from composable_logs.restore.forking import parent_for
 from composable_logs.run.job import Job
+from composable_logs.run.joining import Search, Seat
+from composable_logs.run.launch import Launch
 from composable_logs.run.naming import run_name
-from composable_logs.run.ranks import Launch
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
 
@@ -90,7 +91,7 @@ class RunOwner(Group):
                 raise LoggingError("this manager is the child of another: log through that one")
             if self._attempt and (self._is_ready or len(self.loggers) == len(self._attached)):
                 return self._attempt
-            children, launch = self._children(), Launch.detect()
+            children = self._children()
             sends = self._inbox.in_worker and to_log and self._inbox.owner_is_alive()
             if self._inbox.in_worker and not sends and self._attempt is None:
                 self._inbox.take_over()
@@ -102,23 +103,29 @@ class RunOwner(Group):
             elif self._settings.append_to:
                 self._attempt = self._attempt or self._begin_appending(children)
             else:
-                self._attempt = self._begin(children, launch)
+                self._attempt = self._begin(children)
             self._attached = list(self.loggers)
             self._adopt()
             return self._attempt
 
-    def _begin(self, children: list[Child], launch: Launch) -> Attempt:
+    def _begin(self, children: list[Child]) -> Attempt:
         settings, job = self._settings, self._job
         if not children and settings.fork_from:
             raise ConfigError("logging.fork_from makes a new run, which needs a backend in logger")
-        if not children or (launch.rank and settings.ranks != "all"):
+        if not children or (self._is_a_further_rank() and settings.ranks != "all"):
             return Attempt(None, (), settings, self._inbox)
         roots = [child.root for child in children if child.root and not child.fixed_dir]
-        run = Run(self._root(), roots, settings, job, launch, partial(parent_for, settings, job))
+        find_parent = partial(parent_for, settings, job)
+        run = Run(self._root(), roots, settings, job, self._seat, find_parent)
         attempt = Attempt(run, children, settings, self._inbox)
-        if not launch.rank:
+        if not run.rank:
             attempt.after_close = partial(take_in, run.dir, self._selected, settings)
         return attempt
+
+    def _is_a_further_rank(self) -> bool:
+        """Only a task that may be an experiment of its own has to wait for rank 0 to know."""
+        launch = Launch.detect()
+        return self._seat is not None if launch.may_go_alone else launch.rank > 0
 
     def _begin_appending(self, children: list[Child]) -> Attempt:
         options = {key: getattr(self, key) for key in INHERITED}
@@ -162,9 +169,18 @@ class RunOwner(Group):
     @cached_property
     def _followed(self) -> Run | None:
         """On a rank that writes nothing, the run of rank 0. This waits for it."""
-        if self.loggers and (launch := Launch.detect()).rank:
-            return Run(self._root(), (), self._settings, self._job, launch)
-        return None
+        if not (self.loggers and self._seat):
+            return None
+        run = Run(self._root(), (), self._settings, self._job, self._seat)
+        run.release()
+        return run
+
+    @cached_property
+    def _seat(self) -> Seat | None:
+        launch = Launch.detect()
+        return (
+            Search(self._root(), self._settings, self._job, launch).seat() if launch.rank else None
+        )
 
     @cached_property
     def _unclaimed_dir(self) -> Path:

@@ -1,6 +1,7 @@
 """A run that this process has claimed or resumed."""
 
 import copy
+import os
 import shutil
 import time
 import uuid
@@ -11,9 +12,12 @@ from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import ConfigError
+from composable_logs.core.fence import Fence
 from composable_logs.run import remarks
 from composable_logs.run.comparison import compare
 from composable_logs.run.job import Job
+from composable_logs.run.joining import Seat, clear_seats, purpose
+from composable_logs.run.launch import Launch
 from composable_logs.run.lineage import Lineage
 from composable_logs.run.lock import RunLock
 from composable_logs.run.manifest import FORMAT_VERSION, Manifest, named_run
@@ -21,7 +25,6 @@ from composable_logs.run.match import matching_run
 from composable_logs.run.naming import claim, run_name
 from composable_logs.run.origin import origin_of
 from composable_logs.run.params import differing, fingerprint, flat_params, identity, learning_rates
-from composable_logs.run.ranks import Launch
 from composable_logs.run.settings import RunSettings
 
 #: The fields of `run.json` that a resumed attempt changes only once it logs or saves.
@@ -37,11 +40,14 @@ class Run:
         other_roots: Sequence[Path],
         settings: RunSettings,
         job: Job,
-        launch: Launch,
+        seat: Seat | None,
         find_parent: Callable[[], dict[str, Any] | None] = lambda: None,
     ) -> None:
-        """`find_parent` gives the `parent` of a new run, before anything is made for it."""
-        self.root, self.job, self.rank = root, job, launch.rank
+        """Rank 0 has no `seat`.
+
+        `find_parent` gives the `parent` of a new run, before anything is made for it.
+        """
+        self.root, self.job, self.rank = root, job, seat.rank if seat else 0
         self.in_sweep = job.sweep is not None
         #: The attempt before this one, if the run is resumed.
         self.previous: dict[str, Any] | None = None
@@ -51,16 +57,18 @@ class Run:
         self._given_now: set[str] = set()
         self._settings = settings
         self._lock: RunLock | None = None
+        #: Tells when another job has taken the run over.
+        self.fence: Fence
+        if seat:
+            self.dir, self.manifest, self.fence = seat.dir, seat.run, seat.fence()
+            self.previous = self.manifest.before_attempt()
+            return
         experiment, lineage = (
             settings.experiment_name or job.name,
             Lineage.of(settings, job.launch_dir),
         )
         resume = settings.resume
         given = None if isinstance(resume, bool) else named_run("resume", resume, job.launch_dir)
-        if launch.rank:
-            self.dir, self.manifest = launch.join(root, experiment, given)
-            self.previous = self.manifest.before_attempt()
-            return
         if resume is True:
             given = matching_run(root, experiment, job, settings.resume_ignore, lineage.is_kin)
         elif given and lineage.path and not lineage.is_kin(Manifest.read(given).parent):
@@ -75,10 +83,11 @@ class Run:
             )
         name = run_name(experiment, job.overrides, settings)
         self.dir = given or root / claim(name, [root, *other_roots])
-        self._lock = RunLock(self.dir)
+        self._lock = RunLock(self.dir, stale_secs=settings.stale_secs)
+        self.fence = self._lock.fence
         try:
             changed = self._resume(other_roots) if given else self._create(experiment, parent)
-            self._begin(launch, changed)
+            self._begin(self._lock.token, changed)
         except BaseException:
             self.release()
             raise
@@ -93,6 +102,8 @@ class Run:
     def _resume(self, other_roots: Sequence[Path]) -> dict[str, Any]:
         """Returns the params that have changed."""
         self.manifest = run = Manifest.read(self.dir)
+        if run.attempts[-1].get("pid") != os.getpid():  # else its ranks may still be closing
+            clear_seats(self.dir)
         if run.attempts[-1]["status"] == "running":
             run.attempts[-1]["status"] = "interrupted"
         kept = [*_OF_THE_EXPERIMENT, *["status"] * (run.status == "finished")]
@@ -108,14 +119,15 @@ class Run:
             self._part_from_original(other_roots)
         return changed
 
-    def _begin(self, launch: Launch, changed: dict[str, Any]) -> None:
+    def _begin(self, holder: str, changed: dict[str, Any]) -> None:
         run, job, settings = self.manifest, self.job, self._settings
         run.status, run.dir = "running", str(self.dir)
         if job.params or not run.fingerprint:
             run.fingerprint = fingerprint(
                 identity(job.params, job.volatile, settings.resume_ignore)
             )
-        attempt = {"started": time.time(), "status": "running", **launch.signature()}
+        attempt = {"started": time.time(), "status": "running", "holder": holder}
+        attempt |= {**Launch.detect().signature(), **purpose(job, settings)}
         attempt |= {**origin_of(job, settings.secrets), "git_commit": None}
         attempt |= {"object_digests": job.object_digests} if job.object_digests else {}
         attempt["launched_by_hydra"], attempt["resume"] = job.is_hydras, bool(settings.resume)
@@ -203,6 +215,7 @@ class Run:
             self.release()
 
     def release(self) -> None:
+        self.fence.remove()
         if self._lock:
             self._lock.release()
         self._lock = None

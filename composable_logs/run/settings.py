@@ -6,6 +6,7 @@ from typing import Literal, TypedDict, get_type_hints
 
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.options import PathText
+from composable_logs.run.heartbeat import STALE_SECS
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.tags import as_tags
 
@@ -14,6 +15,7 @@ class RunOptions(TypedDict, total=False):
     """The keys that concern the run as a whole. The others are defaults for each child."""
 
     experiment_name: str | None
+    run_name: str | None
     timestamp: Literal["local", "utc", "none"]
     timestamp_format: str
     resume: bool | PathText
@@ -21,7 +23,7 @@ class RunOptions(TypedDict, total=False):
     fork_from: PathText | None
     resume_epoch: int | Literal["best"] | None
     resume_ignore: Sequence[str]
-    restore_from: str
+    restore_from: Literal["consistent", "latest", "first", "last"] | str
     ranks: Literal["zero", "all"]
     secret_keys: Sequence[str]
     public_keys: Sequence[str]
@@ -30,6 +32,7 @@ class RunOptions(TypedDict, total=False):
     record_code: bool
     capture_output: bool
     patience_secs: float
+    stale_secs: float
     process_hooks: bool
 
 
@@ -41,6 +44,7 @@ class RunSettings:
     """The same keys, with their defaults."""
 
     experiment_name: str | None = None
+    run_name: str | None = None
     timestamp: str = "local"
     timestamp_format: str = "%Y%m%d%H%M%S"
     resume: bool | PathText = False
@@ -57,6 +61,7 @@ class RunSettings:
     record_code: bool = True
     capture_output: bool = False
     patience_secs: float = 10.0
+    stale_secs: float = STALE_SECS
     process_hooks: bool = True
 
     def __post_init__(self) -> None:
@@ -66,6 +71,8 @@ class RunSettings:
         if self.append_to and (self.fork_from or not isinstance(self.resume, bool)):
             other = "fork_from" if self.fork_from else "resume"
             raise ConfigError(f"logging.append_to and logging.{other} both name a run. Give one")
+        if not 1 <= self.stale_secs <= 86400:
+            raise ConfigError(f"logging.stale_secs is {self.stale_secs}. Give 1 to 86400")
         as_tags(self.tags, "logging.tags")
 
     @property

@@ -1,0 +1,143 @@
+"""Which rank of which launch this process is, as its launcher tells it in the environment."""
+
+import os
+import socket
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+#: For each launcher of tasks: the variables with a task's number, their count, and its number on
+#: its node. Under Slurm, `mpirun` starts its helpers with `srun`, so Slurm's come last.
+_TASK_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+)
+_OPEN_MPI_IDS = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports")
+_SLURM_IDS = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
+_SCHEDULER_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+#: Lightning's launcher numbers ranks within a node, and does not say how many a node has.
+_RANKS_OF_A_NODE = 1000
+
+#: For a launch of tasks, once it is known: whether this one is an experiment of its own.
+_goes_alone: dict[str, bool] = {}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The processes that were started together, as one of them sees it."""
+
+    rank: int
+    #: Where torch's ranks meet, and which call of `srun` or `mpirun` it is. Either may be empty.
+    address: str = ""
+    step: str = ""
+    #: Whether it is a task of `srun` or `mpirun`, which may as well be an experiment of its own.
+    is_task: bool = False
+
+    @classmethod
+    def detect(cls) -> "Launch":
+        env, task = os.environ, _task()
+        names = _address(), _step() if task else ""
+        if _goes_alone.get(names[1]):
+            return cls(0)
+        if "RANK" in env and "WORLD_SIZE" in env:  # RANK on its own may be anything, as a LoRA's
+            return cls(max(int(env["RANK"]), 0), names[0] or "rank", names[1])
+        local, node = env.get("LOCAL_RANK"), env.get("NODE_RANK")
+        if task and (local is None or (node is None and local == task[1])):
+            return cls(task[0], *names, is_task=True)
+        if local is not None or (node is not None and "MASTER_ADDR" in env):
+            return cls(max(int(local or 0) + _RANKS_OF_A_NODE * int(node or 0), 0), *names)
+        return cls(0, *names)
+
+    @property
+    def may_go_alone(self) -> bool:
+        """Whether nothing but its params can tell if it is a part of task 0's experiment."""
+        distributed = sys.modules.get("torch.distributed")
+        in_a_group = distributed and distributed.is_available() and distributed.is_initialized()
+        return self.is_task and self.rank > 0 and not in_a_group and self.step not in _goes_alone
+
+    def settle(self, *, alone: bool) -> None:
+        """A task that goes alone is rank 0 from now on, for its checkpoints too."""
+        if self.is_task:
+            _goes_alone.setdefault(self.step, alone)
+
+    def signature(self) -> dict[str, Any]:
+        """What rank 0 notes in its attempt."""
+        where = {"host": socket.gethostname(), "pid": os.getpid(), "ppid": os.getppid()}
+        return where | {"launch": self.address, "launch_step": self.step, "agent": _agent()}
+
+    def includes(self, attempt: dict[str, Any]) -> bool:
+        """Whether an attempt's rank 0 may be of this launch."""
+        if _is_parent(attempt):
+            return True
+        if self.is_task or not attempt.get("launch"):
+            return bool(self.step) and attempt.get("launch_step") == self.step
+        if not self.address or attempt["launch"] != self.address:
+            return False
+        on_first_node = os.environ.get("GROUP_RANK") == "0"
+        return not on_first_node or (_is_here(attempt) and attempt.get("agent") == _agent())
+
+    def is_sure_of(self, attempt: dict[str, Any]) -> bool:
+        """For one that it `includes`: whether no other job can look the same."""
+        if self.is_task:
+            return self.has_a_name or self.is_sibling_of(attempt)
+        has_a_host = "MASTER_ADDR" in os.environ and not _meets_on_loopback()
+        has_an_id = os.environ.get("TORCHELASTIC_RUN_ID", "none") != "none"
+        return has_a_host or has_an_id or _is_parent(attempt) or self.is_sibling_of(attempt)
+
+    def is_sibling_of(self, attempt: dict[str, Any]) -> bool:
+        """Whether one process has started both."""
+        if not _is_here(attempt) or attempt.get("agent") != _agent():
+            return False
+        return bool(_agent()) or attempt["ppid"] == os.getppid()
+
+    @property
+    def has_a_name(self) -> bool:
+        """Whether the launcher has given it a name that no earlier launch had."""
+        return self.is_task and self.step.startswith(("mpi/", "slurm/"))
+
+
+def _task() -> tuple[int, str | None] | None:
+    """Its number among several tasks, and its number on its node."""
+    env = os.environ
+    for number, count, local in _TASK_VARIABLES:
+        if number in env and count in env:
+            return (int(env[number]), env.get(local)) if int(env[count]) > 1 else None
+    return None
+
+
+def _step() -> str:
+    env = os.environ
+    if "OMPI_COMM_WORLD_RANK" in env and (name := _joined(_OPEN_MPI_IDS)):
+        return f"mpi/{name}"
+    if "SLURM_STEP_ID" in env:
+        return f"slurm/{_joined(_SLURM_IDS)}"
+    return f"tasks/{_joined(_SCHEDULER_IDS)}"
+
+
+def _address() -> str:
+    """Without the count of restarts, which each of torchrun's agents keeps for itself."""
+    parts = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
+    return _joined((*parts, *_SCHEDULER_IDS) if _meets_on_loopback() else parts)
+
+
+def _agent() -> str:
+    """Which of torchrun's agents has started it, and in which round: each has a folder for that."""
+    return os.path.dirname(os.path.dirname(os.environ.get("TORCHELASTIC_ERROR_FILE", "")))
+
+
+def _meets_on_loopback() -> bool:
+    return os.environ.get("MASTER_ADDR", "").startswith(("127.", "localhost", "::1", "0.0.0.0"))
+
+
+def _joined(names: tuple[str, ...]) -> str:
+    return "/".join(filter(None, map(os.environ.get, names)))
+
+
+def _is_here(attempt: dict[str, Any]) -> bool:
+    return attempt.get("host") == socket.gethostname()
+
+
+def _is_parent(attempt: dict[str, Any]) -> bool:
+    return _is_here(attempt) and attempt["pid"] == os.getppid()
