@@ -18,9 +18,10 @@ SHORT = {
     "lightning_classifier": (["epochs=2"], "train/loss", 87),
     "sb3_ppo": (["epochs=3", "steps_per_epoch=64"], "train/loss", 128),
     "transformers_lm": (["epochs=2"], "train/loss", 48),
+    "accelerate_loop": (["epochs=3"], "train/loss", 45),
 }
 #: These restore all of their state, and so end with the very values of an unbroken run.
-EXACT = ("torch_loop", "lightning_classifier", "transformers_lm")
+EXACT = ("torch_loop", "lightning_classifier", "transformers_lm", "accelerate_loop")
 
 PRESET = """
     # @package _global_
@@ -94,7 +95,7 @@ def test_one_preset_drives_all_examples_through_a_kill_and_runs_lists_them(steps
             f"{name} kept all, or nothing, of its first attempt"
         )
 
-    assert [cl.load_run(run).status for run in support.runs("lab")] == ["finished"] * 6
+    assert [cl.load_run(run).status for run in support.runs("lab")] == ["finished"] * len(SHORT)
     listed = support.python("-m", "composable_logs.cli", "runs", "lab", env={"COLUMNS": "400"})
     assert all(name in listed.stdout for name in SHORT)
 
