@@ -1,10 +1,10 @@
 """Where an attempt came from, read back; and the commands that would do it again."""
 
-import os
+import posixpath
 import re
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from composable_logs.run import code
@@ -75,14 +75,17 @@ def _as_a_new_run(
 
 
 def _in_the_clone(command: list[str], launch_dir: str, root: str) -> tuple[list[str], str]:
-    """The command and where to run it, so that it starts the clone's script."""
-    is_inside = Path(launch_dir).is_relative_to(root)
+    """The command and where to run it, so that it starts the clone's script.
+
+    The paths are those of the job's machine, also when the run is read on Windows.
+    """
+    is_inside = PurePosixPath(launch_dir).is_relative_to(root)
     start = launch_dir if is_inside else root
 
     def moved(word: str) -> str:
-        path = Path(os.path.normpath(os.path.join(launch_dir, word)))
+        path = PurePosixPath(posixpath.normpath(posixpath.join(launch_dir, word)))
         is_script = word.endswith(".py") and path.is_relative_to(root)
-        return os.path.relpath(path, start) if is_script else word
+        return posixpath.relpath(path, start) if is_script else word
 
-    inside = os.path.relpath(start, root)
+    inside = posixpath.relpath(start, root)
     return [command[0], *map(moved, command[1:])], inside if inside == "." else f"./{inside}"

@@ -61,7 +61,7 @@ class Table:
         text = getattr(self, format_for(form, path))()
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
+            path.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
             tell(f"Wrote {path}")
         elif sys.stdout.isatty():
             say(text)

@@ -13,7 +13,11 @@ from composable_logs.core.errors import LoggingError
 
 def sync(path: Path) -> None:
     """Put a file, or a directory's list of files, on the disk itself."""
-    descriptor = os.open(path, os.O_RDONLY)
+    # Windows cannot open a directory, and syncs only a file that is open for writing.
+    opens_directories = hasattr(os, "O_DIRECTORY")
+    if not opens_directories and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if opens_directories else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

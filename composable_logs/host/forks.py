@@ -1,7 +1,6 @@
 """Forked workers: their records go to the process that made the logger."""
 
 import atexit
-import fcntl
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -78,6 +77,8 @@ class Inbox:
             file.close()
 
     def before_fork(self) -> None:
+        import fcntl  # Windows lacks it, and has no forks either
+
         if self._enabled and self._file is None:
             self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
             flags = fcntl.fcntl(self._file, fcntl.F_GETFL)
@@ -94,6 +95,8 @@ class Inbox:
 
 @contextmanager
 def _locked(file: IO[bytes]) -> Iterator[int]:
+    import fcntl
+
     fcntl.lockf(file, fcntl.LOCK_EX)  # held by a process, where flock's would be shared
     try:
         yield file.fileno()
@@ -106,6 +109,12 @@ def call_in_workers(action: Callable[[], None]) -> None:
     _in_workers.append(action)
 
 
+def call_at_forks(**actions: Callable[[], None]) -> None:
+    """`os.register_at_fork`, where there are forks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**actions)
+
+
 def _before_fork() -> None:
     for inbox in list(_inboxes):
         inbox.before_fork()
@@ -116,4 +125,4 @@ def _after_fork() -> None:
         action()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+call_at_forks(before=_before_fork, after_in_child=_after_fork)

@@ -4,9 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-import termios
 import threading
-import tty
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -112,6 +110,9 @@ def _channel(like: int) -> tuple[int, int]:
     """The reading and the writing end."""
     if not os.isatty(like):
         return os.pipe()
+    import termios  # Windows lacks these two
+    import tty
+
     source, sink = os.openpty()
     tty.setraw(sink)  # the real terminal does the line ends
     termios.tcsetwinsize(sink, termios.tcgetwinsize(like))

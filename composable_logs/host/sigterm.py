@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from composable_logs.host.forks import call_at_forks
+
 #: How long the main thread gets to run the handler before another thread ends the runs.
 _MAIN_THREAD_SECS = 1.0
 CLOSER_THREAD = "SIGTERM closer"
@@ -34,7 +36,7 @@ class SigtermWatch:
         self._pipe: tuple[int, int] | None = None
         self._ending = threading.Lock()
         self._masks = threading.local()
-        os.register_at_fork(
+        call_at_forks(
             before=self._hold_signal,
             after_in_parent=self._release_signal,
             after_in_child=self._after_fork,

@@ -6,7 +6,8 @@ from types import FrameType
 
 from composable_logs.core.backend import Status
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_STOP_NAMES = "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2"  # Windows has the first two
+_STOP_SIGNALS = tuple(getattr(signal, name) for name in _STOP_NAMES if hasattr(signal, name))
 
 
 def status_after(error: BaseException | None, *, signalled: bool = False) -> Status:

@@ -63,7 +63,7 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
         self.manager = manager
         self._accelerator: Any = None
         self._warnings = Warnings()
-        self._steps = Steps(restored := manager._mark(), self._step_after_the_last())
+        self._steps = Steps(restored := manager._mark(), self._step_after_the_highest())
         self._way_back: _WayBack | None = None
         #: Whether the accelerator's `backward` has been called: ever, and since a save or a load.
         self._has_trained = self._has_unsaved_training = False
@@ -149,7 +149,7 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
                 self.log(values, step)
         self._steps.training_goes_on()
         # The run may hold a record that was logged just after the checkpoint.
-        self._steps.next_step = max(self._steps.next_step, self._step_after_the_last())
+        self._steps.next_step = max(self._steps.next_step, self._step_after_the_highest())
         if self._has_loaded and not is_appending(self.manager):
             self._has_loaded = False
             groups = (g for one in self._accelerator._optimizers for g in one.param_groups)
@@ -160,9 +160,10 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
         start_at(self.manager, _progress(to) if to else None)
         self._steps, self._way_back = Steps.at(to) if to else Steps(), None
 
-    def _step_after_the_last(self) -> int:
-        last = self.manager._last_step(stream_key(DEFAULT_SCOPE, DEFAULT_AXIS, "interval"))
-        return 0 if last is None else last + 1
+    def _step_after_the_highest(self) -> int:
+        streams = self.manager._open().recorder.pipeline.streams.by_key
+        stream = streams.get(stream_key(DEFAULT_SCOPE, DEFAULT_AXIS, "interval"))
+        return int(max(stream.top, -1)) + 1 if stream else 0
 
     def _evaluated_step(self) -> int:
         return self._evaluated.step if self._evaluated else step_of_checkpoint(self.manager)
