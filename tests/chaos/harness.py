@@ -66,6 +66,13 @@ class Process:
             self.process.wait(seconds)
         return self.process.poll() is None
 
+    def wait_for(self, what):
+        """Whether it has reported that, and not ended first."""
+        while not any(report[0] == what for report in self.reports):
+            if not self.runs_for(0.005):
+                return False
+        return True
+
     def end(self):
         if self.runs_for(120):
             self.process.kill()
@@ -79,11 +86,13 @@ class Process:
 class Launch(Process):
     """One process of the job."""
 
-    def __init__(self, directory, seed, backends=BACKENDS, patience=60, parent=None):
+    def __init__(self, directory, seed, backends=BACKENDS, patience=60, parent=None, flock=True):
         arguments = [JOB, f"seed={seed}", f"logger=[{','.join(backends)},console]"]
         arguments += [f"logging.patience_secs={patience}", f"logging.fork_from={parent or 'null'}"]
         # A backend that is left out of the last attempt would stay short, and rightly so.
         env = {} if len(backends) == len(BACKENDS) else {"MUST_NOT_FINISH": "1"}
+        if not flock:
+            env["NO_FLOCK"], arguments = "1", [*arguments, "logging.stale_secs=1"]
         super().__init__(directory, arguments, env)
 
     def suffer(self, fault, rng):
@@ -171,6 +180,8 @@ class Trial:
         self.faults, self.reports, self.problems, self.synced = Counter(), [], [], {}
         #: The run that the job is a fork of, and the values that scripts have flushed.
         self.parent, self.flushed = None, []
+        #: A job that stands still, until the next has taken it for dead.
+        self.frozen = None
 
     def launch_until_it_ends(self):
         while not self._launch():
@@ -186,7 +197,8 @@ class Trial:
 
     def _run_with_a_checkpoint(self):
         is_copying = self.parent and self.parent.exists()
-        return run_in(self.directory) if self._last_saved() and not is_copying else None
+        is_ready = self._last_saved() and not is_copying and not self.frozen
+        return run_in(self.directory) if is_ready else None
 
     def _script(self):
         """One that appends, and waits for the word to begin."""
@@ -214,15 +226,37 @@ class Trial:
         is_right = len(set(values)) == len(values) and set(self.flushed) <= set(values)
         return [f"appended, in {s}" for s, held in found.items() if held != values or not is_right]
 
+    def _freeze(self):
+        job = Launch(self.directory, self.seed, parent=self.parent, flock=False)
+        job.wait_for("restored")
+        if job.runs_for(self.seconds * self.rng.random() ** 2 / 2):
+            job.process.send_signal(signal.SIGSTOP)
+            self.faults["taken for dead, and back"] += 1
+            self.frozen = job
+        job.runs_for(0.2)
+        self._check(job, 0 if self.frozen else job.end(), ["frozen"], [])
+
+    def _thaw(self, successor):
+        frozen, self.frozen = self.frozen, None
+        successor.wait_for("restored")
+        successor.runs_for(self.seconds * self.rng.random() / 4)
+        frozen.process.send_signal(signal.SIGCONT)
+        if frozen.end() and "taken over" not in " ".join(frozen.reports[-1]):
+            self.problems.append(f"the job that came back failed otherwise: {frozen.output[-12:]}")
+
     def _launch(self):
         """Returns whether the job has ended with nothing left to do."""
         rng, backends, faults = self.rng, BACKENDS, []
+        if rng.random() < 0.15:
+            self._freeze()
         if rng.random() < 0.25:  # with one that takes every call, for the others to be filled from
             backends = sorted({rng.choice(["jsonl", "own"]), *rng.sample(BACKENDS, 2)})
             faults.append("other backends")
         planned = rng.choices(PASSING, k=rng.randint(0, 4))
         script, patience = self._script(), 0.3 if "hanging child" in planned else 60
         job = Launch(self.directory, self.seed, backends, patience, self.parent)
+        if self.frozen:
+            self._thaw(job)
         if script:
             print(file=script.process.stdin, flush=True)
         # Mostly early, where the rewind is, and now and then late enough to get to the end.

@@ -4,6 +4,8 @@ SIGUSR1 makes a handler raise, and the loop then goes back to its checkpoint. SI
 handler save. What it does is reported on standard output, which no quota touches.
 """
 
+import errno
+import fcntl
 import json
 import os
 import random
@@ -31,6 +33,10 @@ def fsync(descriptor, real=os.fsync):
     found = os.fstat(descriptor)
     real(descriptor)
     report("synced", found.st_ino, found.st_size, time.time_ns())
+
+
+def no_flock(*_):
+    raise OSError(errno.ENOLCK, "No locks available")
 
 
 class Training:
@@ -97,6 +103,8 @@ def main(cfg):
             training.save()
 
     training, os.fsync = None, fsync
+    if "NO_FLOCK" in os.environ:
+        fcntl.flock = no_flock
     warnings.filterwarnings("ignore", ".*(is left out|is filled from)")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

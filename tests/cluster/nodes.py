@@ -1,0 +1,37 @@
+"""Import this first to make a process one of another node, on a file system of some kind.
+
+`NODE` is the host's name. `FLOCK` is `shared`, `missing`, or `local` to each node.
+"""
+
+import errno
+import fcntl
+import os
+import socket
+import time
+from pathlib import Path
+
+
+def _missing(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+def _local(file, flags, real=fcntl.flock, stand_ins={}):  # noqa: B006
+    """Locks a file that only this node knows, for as long as the given one is open."""
+    name = f"flock-{socket.gethostname()}-{os.fstat(file.fileno()).st_ino}"
+    if file not in stand_ins:
+        stand_ins[file] = Path(name).open("ab")  # noqa: SIM115
+    for closed in [one for one in stand_ins if one.closed]:
+        stand_ins.pop(closed).close()
+    real(stand_ins[file], flags)
+
+
+def wait_for(*names):
+    deadline = time.monotonic() + 240
+    while not all(map(os.path.exists, names)):
+        assert time.monotonic() < deadline, f"no {names}"
+        time.sleep(0.02)
+
+
+if "NODE" in os.environ:
+    socket.gethostname = lambda: os.environ["NODE"]
+fcntl.flock = {"missing": _missing, "local": _local}.get(os.environ.get("FLOCK"), fcntl.flock)

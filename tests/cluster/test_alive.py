@@ -1,0 +1,206 @@
+"""Who is alive, on file systems where `flock` is missing or holds within one node only."""
+
+import json
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import support
+
+import composable_logs as cl
+from composable_logs.run.heartbeat import Claim, Life, judge
+
+JOB = """
+    import os, sys, time, nodes, support
+    from composable_logs.core import disk
+
+    sign, stop_at = int(sys.argv[1]), int(sys.argv[2])
+
+    def checkpoint(epoch, *_):
+        with disk.replacing(path := log.run_dir / f"{epoch}.txt") as file:
+            if os.environ.get("STOP_IN_SAVE") == str(epoch):
+                pause()
+            file.write(b"%d" % sign)
+        return path
+
+    def pause():
+        print("stopped")
+        nodes.wait_for(f"go{sign}")
+
+    with support.manager(resume=True, stale_secs=float(os.environ.get("STALE", 2))) as log:
+        print("restored", start := log.restore_data()[1])
+        for step in range(start + 1, 31):
+            log.log_train_data({"x": sign * step}, step)
+            if step % 10 == 0:
+                log.save_data(step // 10, step, 0, checkpoint)
+            if step == stop_at:
+                pause()
+"""
+KINDS = ["shared", "local", "missing"]
+
+
+@pytest.fixture
+def job(start):
+    script = support.write("job.py", JOB)
+    shutil.copy(support.__file__, "support.py")
+    return lambda sign, stop_at=0, **env: start(script, sign, stop_at, **env)
+
+
+def attempts(run):
+    return json.loads((run / "run.json").read_bytes())["attempts"]
+
+
+def series(*signs):
+    """With a sign for each ten steps."""
+    return {"train/x": [(step, signs[(step - 1) // 10] * step) for step in range(1, 31)]}
+
+
+@pytest.mark.parametrize("flock", KINDS)
+def test_a_live_run_on_another_node_is_running_and_takes_no_second_writer(job, flock):
+    first = job(1, 15, NODE="a", FLOCK=flock, STALE=20)
+    first.until("stopped")
+    assert cl.load_run(support.only_run()).status == "running"
+    assert "is in use: a live process" in job(-1, NODE="b", FLOCK=flock).end(1)
+    Path("go1").touch()
+    first.end()
+    support.assert_everywhere(support.only_run(), series(1, 1, 1))
+    assert not list(support.only_run().glob(".lock-*"))
+
+
+@pytest.mark.parametrize("flock", KINDS)
+def test_a_job_that_is_requeued_at_once_waits_for_the_old_one_to_go_stale(job, flock):
+    first = job(1, 15, NODE="a", FLOCK=flock, STALE=5)
+    first.until("stopped")
+    first.kill()
+    (claim,) = support.only_run().glob(".lock-*")
+    last_beat = claim.stat().st_mtime
+    assert "restored 10" in job(-1, NODE="b", FLOCK=flock).end()
+    assert attempts(support.only_run())[1]["started"] > last_beat + 4.9
+    support.assert_everywhere(support.only_run(), series(1, -1, -1))
+
+
+def test_on_one_node_a_dead_job_never_blocks_and_a_copy_is_not_alive(job):
+    first = job(1, 15, FLOCK="missing", STALE=3600)
+    first.until("stopped")
+    assert cl.load_run(support.only_run()).status == "running"
+    assert cl.load_run(shutil.copytree(support.only_run(), "copy")).status == "interrupted"
+    first.kill()  # and not waited for, so that it keeps its pid
+    assert "restored 10" in job(-1, FLOCK="missing").end()
+
+
+def test_a_job_that_died_on_another_node_reads_as_interrupted_once_it_is_stale(job):
+    first = job(1, 15, NODE="a", FLOCK="missing", STALE=3600)
+    first.until("stopped")
+    first.kill()
+    first.wait()
+    run = support.only_run()
+    assert cl.load_run(run).status == "running"
+    os.utime(next(run.glob(".lock-*")), (time.time() - 3601,) * 2)
+    assert cl.load_run(run).status == "interrupted"
+
+
+@pytest.mark.parametrize("where", [{"stop_at": 15}, {"stop_at": 19}, {"STOP_IN_SAVE": 2}], ids=str)
+@pytest.mark.parametrize("successor", ["has ended", "is running"])
+def test_a_writer_that_was_taken_for_dead_and_comes_back_changes_nothing(job, where, successor):
+    first = job(1, NODE="a", FLOCK="local", **where)
+    first.until("stopped")
+    first.send_signal(signal.SIGSTOP)
+    second = job(-1, 25 * (successor == "is running"), NODE="b", FLOCK="local", STALE=20)
+    second.until("stopped") if successor == "is running" else second.end()
+    before = support.snapshot(run := support.only_run())
+    Path("go1").touch()
+    first.send_signal(signal.SIGCONT)
+    said = first.end(1)
+    assert "was taken over by another process" in said and "Warning" not in said
+    if successor == "is running":
+        Path("go-1").touch()
+        assert "Warning" not in second.end()
+    else:
+        assert support.snapshot(run) == before
+    support.assert_everywhere(run, series(1, -1, -1))
+    assert [(run / f"{epoch}.txt").read_text() for epoch in (1, 2, 3)] == ["1", "-1", "-1"]
+    assert [one["status"] for one in attempts(run)] == ["interrupted", "finished"]
+
+
+def test_a_paused_job_keeps_its_run_where_flock_works_or_nobody_wants_it(job):
+    first = job(1, 15, STALE=1)
+    first.until("stopped")
+    first.send_signal(signal.SIGSTOP)
+    assert "is in use" in job(-1).end(1)
+    Path("go1").touch()
+    first.send_signal(signal.SIGCONT)
+    first.end()
+    support.assert_everywhere(support.only_run(), series(1, 1, 1))
+
+
+def test_of_many_jobs_that_resume_at_once_one_writes(job):
+    first = job(1, 15, FLOCK="missing")
+    first.until("stopped")
+    first.kill()
+    rivals = [job(-1, 25, NODE=f"n{n}", FLOCK="missing", STALE=20) for n in range(4)]
+    deadline = time.monotonic() + 200
+    while sum(rival.poll() is None for rival in rivals) > 1:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    Path("go-1").touch()
+    assert sorted(rival.wait(200) for rival in rivals) == [0, 1, 1, 1]
+    support.assert_everywhere(support.only_run(), series(1, -1, -1))
+
+
+def test_a_script_appends_beside_a_job_on_another_node(job, start):
+    first = job(1, 15, NODE="a", FLOCK="local", STALE=20)
+    first.until("stopped")
+    script = """
+        import sys, nodes, support
+        with support.manager(append_to=sys.argv[1]) as log:
+            log.log_test_data({"score": 7}, 10)
+    """
+    start(support.write("add.py", script), support.only_run(), NODE="b", FLOCK="local").end()
+    Path("go1").touch()
+    assert "Warning" not in first.end()
+    support.assert_everywhere(support.only_run(), series(1, 1, 1) | {"test/score": [(10, 7)]})
+
+
+def test_tags_from_many_nodes_at_once_are_all_kept(start):
+    with support.manager("csv") as log:
+        log.log({"x": 1}, 0)
+    script = """
+        import sys, nodes
+        from pathlib import Path
+        from composable_logs.run import tags
+        Path(f"up{sys.argv[2]}").touch()
+        nodes.wait_for("up0", "up1", "up2")
+        for number in range(20):
+            with tags.editing(Path(sys.argv[1])) as stored:
+                stored.tags.append(f"t{sys.argv[2]}-{number}")
+    """
+    script = support.write("tag.py", script)
+    for one in [start(script, log.run_dir, n, NODE=n, FLOCK="missing") for n in range(3)]:
+        one.end()
+    assert len(cl.load_run(log.run_dir).tags) == 60
+
+
+@pytest.mark.parametrize(
+    ("age", "still_for", "has_beaten", "life"),
+    [
+        (0.5, 0.1, False, Life.UNSURE),  # it may have been killed a moment ago
+        (0.5, 0.1, True, Life.ALIVE),
+        (10, 9, True, Life.UNSURE),
+        (3600, 1, False, Life.UNSURE),  # our clock may be an hour ahead
+        (3600, 1, True, Life.ALIVE),
+        (31, 3.1, False, Life.DEAD),
+        (-3600, 29, False, Life.UNSURE),  # or an hour behind
+        (-3600, 31, False, Life.DEAD),
+    ],
+)
+def test_the_rule(age, still_for, has_beaten, life):
+    claim = Claim.new(Path(".lock"), "job", 30)
+    assert judge(claim, age=age, still_for=still_for, has_beaten=has_beaten) is life
+
+
+def test_stale_secs_is_checked():
+    with pytest.raises(cl.ConfigError, match=r"logging\.stale_secs is 0"):
+        support.manager("csv", stale_secs=0)
