@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from composable_logs.formats.protobuf import double, fields, integer, nested
 
 _TAG, _SCALAR, _IMAGE, _HISTOGRAM, _TENSOR, _METADATA = 1, 2, 4, 5, 8, 9
 _FLOAT_TYPE, _STRING_TYPE = 1, 7
+#: The kinds of value in the HParams tab, each with its field.
+HPARAM_KINDS = {"number": 2, "text": 3, "bool": 4}
 
 
 def scalar_prefix(tag: str) -> bytes:
@@ -39,14 +41,35 @@ def encode(tag: str, value: Value) -> bytes:
 
 
 def hparams(flat: Mapping[str, Any], wall_time: float) -> bytes:
-    """The start of a session, which is all that the HParams tab needs."""
+    """The start of a session, which is all that the HParams tab needs.
+
+    None, NaN and infinities are left out, as an empty cell goes with any kind of column.
+    """
     entries = [
         nested(1, nested(1, name.encode()), nested(2, _hparam(value)))
         for name, value in flat.items()
+        if value is not None and not (isinstance(value, float) and not math.isfinite(value))
     ]
     content = nested(3, *entries, double(5, wall_time))
     placeholder = nested(_TENSOR, integer(1, _FLOAT_TYPE), nested(5, bytes(4)))
     return _value("_hparams_/session_start_info", _plugin("hparams", content), placeholder)
+
+
+def hparam_kind(value: Any) -> str:
+    if isinstance(value, bool):
+        return "bool"
+    is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53)
+    return "number" if is_exact else "text"
+
+
+def hparam_columns(summary: bytes) -> Iterator[tuple[str, str]]:
+    """The name and the kind of each param in what `hparams` made."""
+    session = summary
+    for field in (1, _METADATA, 1, 2, 3):
+        session = dict(fields(session))[field]
+    for entry in (dict(fields(part)) for field, part in fields(session) if field == 1):
+        value = dict(fields(entry[2]))
+        yield from ((entry[1].decode(), k) for k, field in HPARAM_KINDS.items() if field in value)
 
 
 def decode(message: bytes) -> tuple[str, Value | None]:
@@ -72,11 +95,10 @@ def _plugin(name: str, content: bytes = b"") -> bytes:
 
 
 def _hparam(value: Any) -> bytes:
-    if isinstance(value, bool):
-        return integer(4, value)
-    if isinstance(value, int | float) and abs(value) <= 2**53:
-        return double(2, value)
-    return nested(3, str(value).encode())
+    field = HPARAM_KINDS[kind := hparam_kind(value)]
+    if kind == "text":
+        return nested(field, str(value).encode())
+    return integer(field, value) if kind == "bool" else double(field, value)
 
 
 def _histogram(bins: Distribution) -> bytes:

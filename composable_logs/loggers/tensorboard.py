@@ -4,13 +4,14 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from io import BufferedReader
+from pathlib import Path
 from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.columns import NumberColumns
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import NUMBERS, Record, Value, series_name
-from composable_logs.formats import events
+from composable_logs.formats import events, hparams
 from composable_logs.formats.labels import Labels
 from composable_logs.loggers.file_store import Chunks, FileStore
 from composable_logs.readers.tensorboard import NAMES_FILE, TensorboardReader
@@ -27,10 +28,11 @@ class TensorboardLogger(FileStore):
     exactness = TensorboardReader.exactness
     _params: Mapping[str, Any] = {}
     _file: str | None = None
+    _run_dir: Path | None = None
 
     def start(self, run: RunInfo) -> None:
         super().start(run)
-        self._params = run.params
+        self._params, self._run_dir = run.params, run.dir
 
     def write_params(self, params: Mapping[str, Any]) -> None:
         self._params = params
@@ -51,8 +53,15 @@ class TensorboardLogger(FileStore):
             frames.append(events.version_frame())
             # The first params win, so they wait for the first records: a trainer may add some.
             if self._params and not self.position():
-                frames.append(events.hparams_frame(self._params))
+                frames.append(events.hparams_frame(self._hparams()))
         return self._file, frames
+
+    def _hparams(self) -> dict[str, Any]:
+        here = self.log_dir.absolute()
+        # Alone, or under a root of its own, this directory lies beside those of the other runs.
+        run = self._run_dir if self._run_dir and here.is_relative_to(self._run_dir) else here
+        taken = hparams.columns_of_neighbours(run, here.relative_to(run))
+        return hparams.columns(self._params, taken)
 
     def _encode_columns(self, columns: NumberColumns) -> Chunks:
         if columns.steps.min() < 0:
