@@ -21,6 +21,9 @@ def sync(
     tracking_uri: Annotated[
         str | None, typer.Option(help="Where unsent MLflow runs go, if not where their jobs said.")
     ] = None,
+    experiment: Annotated[
+        str | None, typer.Option(help="The MLflow experiment for unsent runs, if not their jobs'.")
+    ] = None,
 ) -> None:
     """Send what MLflow and W&B lack, and what a killed script appended. It doubles nothing."""
     if not path.is_dir():
@@ -31,7 +34,7 @@ def sync(
         typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
     for outbox in outboxes:
         try:
-            done, report = _send(outbox, timeout, tracking_uri)
+            done, report = _send(outbox, timeout, tracking_uri, experiment)
         except (LoggingError, OSError) as error:
             done, report = False, str(error)
         typer.echo(printable(f"{outbox.dir}: {report}"), err=not done)
@@ -65,19 +68,26 @@ def _outboxes(path: Path) -> list[Outbox]:
     return [Outbox(directory) for directory in sorted(found)]
 
 
-def _send(outbox: Outbox, timeout: float, uri: str | None) -> tuple[bool, str]:
+def _send(
+    outbox: Outbox, timeout: float, uri: str | None, experiment: str | None
+) -> tuple[bool, str]:
     order = outbox.order()
     service, run = SERVICE_NAMES[order.service], outbox.dir / order.run_dir
     if is_locked(run):
         return True, "skipped, as its job is running and does the sending"
     if (left := outbox.left()) is None:
-        return True, f"{service} has everything"
+        stays = order.service == "mlflow" and experiment not in (None, order.options["experiment"])
+        return True, f"{service} has everything" + stays * ", so the run stays in its experiment"
     if order.status != "finished" and _was_dropped(outbox, order):
         return True, "skipped, as the run went on without it. Use composable-logs replay"
     environment = {}
     if uri and order.service == "mlflow":
         environment[uris.VARIABLE] = uri = uris.absolute(uri)
         order.options["tracking_uri"] = uris.split(uri)[0]
+        outbox.put_order(order)
+    if experiment and order.service == "mlflow":
+        order.options["experiment"] = experiment
+        order.options.pop("experiment_id", None)
         outbox.put_order(order)
     sender = Sender(outbox, environment, live=False)
     sender.wait(timeout)

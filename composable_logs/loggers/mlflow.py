@@ -18,6 +18,7 @@ class MlflowLogger(ServiceLogger):
     Logging never waits for the server, and closing waits `close_timeout` seconds at most. What is
     left stays in the journal for `composable-logs sync`. The caller's active MLflow run is not
     touched. `tracking_uri` defaults to `MLFLOW_TRACKING_URI`, else to `mlflow.db` in the root.
+    `experiment` defaults to `MLFLOW_EXPERIMENT_NAME` or `MLFLOW_EXPERIMENT_ID`, else to the run's.
     """
 
     kind = "mlflow"
@@ -48,9 +49,22 @@ class MlflowLogger(ServiceLogger):
 
     def _settle(self, run: RunInfo) -> tuple[str, dict[str, Any], dict[str, str]]:
         uri = uris.absolute(self.tracking_uri or os.environ.get(uris.VARIABLE, ""))
+        # Read now, as `sync` may run where the job's environment is not.
+        experiment = self.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         options = {
             "tracking_uri": uris.split(uri)[0] or None,
-            "experiment": self.experiment or run.experiment_name,
+            "experiment": experiment or run.experiment_name,
             "tags": plain_params(self.tags),
         }
+        if not experiment and (given_id := _experiment_id(uri)):
+            options["experiment_id"] = given_id
         return Secrets().mask_text(self.run_name or run.name), options, {uris.VARIABLE: uri}
+
+
+def _experiment_id(uri: str) -> str | None:
+    """The environment's, unless it is of another store. `mlflow.set_experiment` also sets it."""
+    ours, theirs = (
+        uris.split(uris.absolute(text))[0].rstrip("/")
+        for text in (uri, os.environ.get(uris.VARIABLE) or uri)
+    )
+    return os.environ.get("MLFLOW_EXPERIMENT_ID") if ours and ours == theirs else None

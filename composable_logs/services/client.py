@@ -23,6 +23,8 @@ class Client(ABC):
     #: True if `send` returns once the service holds the records, and sending them again does
     #: nothing. Otherwise only `close` vouches for them.
     repeatable: ClassVar[bool]
+    #: True if `send` takes only the numbers, and `send_artifact` each of the other values.
+    has_artifacts: ClassVar[bool] = False
 
     def __init__(self, directory: Path, order: Order) -> None:
         self.dir = directory
@@ -35,7 +37,7 @@ class Client(ABC):
 
     @abstractmethod
     def supersede(self, old: str) -> None:
-        """Mark another remote run as replaced by the open one."""
+        """Mark another remote run as replaced by the open one, which gets what people added."""
 
     @abstractmethod
     def describe(self, order: Order) -> None:
@@ -47,6 +49,9 @@ class Client(ABC):
     @abstractmethod
     def send(self, records: Sequence[Record], first: int) -> None:
         """`first` is the number of records that come before these."""
+
+    def send_artifact(self, record: Record, name: str) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def close(self, order: Order) -> None: ...

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from composable_logs.core.record import Record
 from composable_logs.run.secrets import MASK, Secrets
+from composable_logs.services.artifacts import Artifacts
 from composable_logs.services.client import Client
 from composable_logs.services.outbox import Order, Outbox, Progress
 from composable_logs.services.tail import START, Tail
@@ -34,6 +35,7 @@ class Delivery:
         self._live = live
         self._order = client.order
         self._progress = outbox.progress(self._order)
+        self._artifacts = Artifacts(client)
         self._batch: list[Record] = []
         self._open = False
         self._described: Order | None = None
@@ -43,12 +45,13 @@ class Delivery:
         self._find_place()
         failures = 0
         while not self._stop.is_set():
+            sent = self._progress.sent
             try:
                 if self._round():
-                    return True
+                    return not self._progress.lacking
             except Exception as error:
                 self._outbox.put_trouble(explain(error, self._client.secrets()))
-                failures += 1
+                failures = 1 if self._progress.sent > sent else failures + 1
                 if self._gives_up(error, failures):
                     return False
                 self._open = False
@@ -92,6 +95,7 @@ class Delivery:
             return False
         self._close()
         self._outbox.put_trouble(None)
+        self._send_lacking()
         return True
 
     @property
@@ -113,12 +117,12 @@ class Delivery:
         if remote != progress.remote:  # the first, or the user has deleted it or chosen elsewhere
             progress.remote, progress.sent, progress.offered = remote, START, START
             self._tail.go_to(START)
-            self._batch = []
+            self._batch, progress.lacking = [], []
         progress.closed, self._described, self._open = None, None, True
         self._save()
-        while progress.unmarked:
-            self._client.supersede(progress.unmarked[0])
-            del progress.unmarked[0]
+        while progress.unmarked:  # the newest first, so that its tags win
+            self._client.supersede(progress.unmarked[-1])
+            progress.unmarked.pop()
             self._save()
 
     def _next_batch(self) -> bool:
@@ -129,11 +133,26 @@ class Delivery:
         progress, end = self._progress, self._tail.place
         progress.offered = max(progress.offered, end)
         self._save()
-        self._client.send(self._batch, end.records - len(self._batch))
+        first = end.records - len(self._batch)
+        self._client.send(self._batch, first)
+        if self._client.has_artifacts:
+            progress.lacking += self._artifacts.send(self._batch, first)
         self._batch = []
         if self._client.repeatable:
             progress.sent = end
             self._save()
+
+    def _send_lacking(self) -> None:
+        """Once the status is sent, the artifacts that were passed over get another try."""
+        if not (lacking := self._progress.lacking):
+            return
+        records = self._outbox.tail(self._order).rest()
+        for artifact, error in self._artifacts.send_again(records, lacking):
+            if error is None:
+                lacking.remove(artifact)
+                self._save()
+            elif artifact == lacking[0]:  # the one that is named to the user
+                self._outbox.put_trouble(explain(error, self._client.secrets()))
 
     def _close(self) -> None:
         # A run is not finished while records are missing from it.

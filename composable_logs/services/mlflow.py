@@ -3,16 +3,19 @@
 import json
 import math
 import os
+import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
+from composable_logs.core import disk
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import Record, series_name
@@ -20,11 +23,14 @@ from composable_logs.formats.labels import Labels, file_stem
 from composable_logs.run.lock import locked
 from composable_logs.run.manifest import Manifest
 from composable_logs.run.params import flat_params
-from composable_logs.services import tracking_uri
+from composable_logs.services import retries, tracking_uri
 from composable_logs.services.client import Client, Refused, as_float, legal
-from composable_logs.services.outbox import Order
+from composable_logs.services.outbox import Order, Outbox
+from composable_logs.services.point_times import PointTimes
 
 _Entity = TypeVar("_Entity", Metric, Param, RunTag)
+#: A metric's key, value, time and step.
+_Point: TypeAlias = tuple[str, float, int, int]
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _REFUSALS = (
     "UNAUTHENTICATED",
@@ -34,24 +40,41 @@ _REFUSALS = (
 )
 _LONGEST_VALUE = 6000
 _ERROR, _TRACEBACK = "composable_logs.error", "composable_logs.traceback"
+_OWN_TAGS, _OWN_NOTE = "composable_logs.tags", "composable_logs.note"
+_GIVEN_NAME, _SUPERSEDES = "composable_logs.run_name", "composable_logs.supersedes"
 _NOTE = "mlflow.note.content"
+#: Those of MLflow's tags and ours that still hold for a run which supersedes theirs.
+_INHERITED = (_NOTE, _OWN_NOTE, "mlflow.user", "mlflow.source.", "mlflow.runColor")
+_SUPERSEDED = re.compile(r"\ASuperseded by \[\w+\]\(\S+\)\.\s*")
+_OTHER_EXPERIMENT = "Set logger.mlflow.experiment, or give `composable-logs sync` --experiment"
 
 
 class Mlflow(Client):
-    repeatable = True
+    """The client for a tracking server, or for a database that is written to directly."""
+
+    repeatable = has_artifacts = True
     _client: MlflowClient
     _experiment: str
     _id: str
+    _is_running: bool
 
     def __init__(self, directory: Path, order: Order) -> None:
         super().__init__(directory, order)
-        # Delivery does the retrying. The client's own would sleep for minutes.
+        self._outbox = Outbox(directory)
+        # The retrying is ours. The client's own would sleep for minutes.
         os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+        retries.install(self._outbox.put_trouble)
         self._root = (directory / order.root_dir).resolve()
         default = f"{tracking_uri.SQLITE}{self._root / 'mlflow.db'}"
         self._uri = tracking_uri.restored(order.options["tracking_uri"] or default)
         self._keys = Labels(directory / ".mlflow-names")
         self._folders = Labels(directory / ".mlflow-media-names")
+        #: The times that were given to the points of the first `_timed` records.
+        self._times = PointTimes()
+        self._timed: int | None = None
+        #: The remote run and the records of the last `send`, and the requests that it has left.
+        self._last: tuple[str, int, int] | None = None
+        self._unsent: list[list[Metric]] = []
 
     def open(self, key: str, known: str | None) -> str:
         path = self._uri.removeprefix(tracking_uri.SQLITE).partition("?")[0]
@@ -66,18 +89,33 @@ class Mlflow(Client):
             if run is None or run.info.experiment_id != self._experiment:
                 run = self._tagged("composable_logs.key", key) or self._create(key)
         self._id = str(run.info.run_id)
-        if run.info.status != "RUNNING":
-            self._client.update_run(self._id, status="RUNNING")
+        self._is_running = run.info.status == "RUNNING"
+        if self.order.status == "running":
+            self._show_as_running()
         return self._id
 
+    def _show_as_running(self) -> None:
+        if not self._is_running:
+            self._client.update_run(self._id, status="RUNNING")
+            self._is_running = True
+
     def _find_experiment(self, database: Path | None) -> str:
-        name = self.order.options["experiment"]
-        if (found := self._client.get_experiment_by_name(name)) is None:
-            # With no server, artifacts would land in whatever the working directory is.
-            artifacts = (database.parent / "mlartifacts").as_uri() if database else None
-            return self._client.create_experiment(name, artifacts)
+        name, given_id = self.order.options["experiment"], self.order.options.get("experiment_id")
+        found: Experiment | None
+        try:
+            if given_id:
+                found = self._client.get_experiment(given_id)
+            elif (found := self._client.get_experiment_by_name(name)) is None:
+                # With no server, artifacts would land in whatever the working directory is.
+                artifacts = (database.parent / "mlartifacts").as_uri() if database else None
+                return self._client.create_experiment(name, artifacts)
+        except MlflowException as error:
+            if error.error_code not in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST"):
+                raise
+            what = f"MLFLOW_EXPERIMENT_ID={given_id}" if given_id else f"the experiment {name!r}"
+            raise Refused(f"{what} is refused. {_OTHER_EXPERIMENT}. {error}") from error
         if found.lifecycle_stage != "active":
-            raise Refused(f"the experiment {name!r} is deleted; restore it, or choose another")
+            raise Refused(f"the experiment {found.name!r} is deleted. {_OTHER_EXPERIMENT}")
         return str(found.experiment_id)
 
     def _get(self, run_id: str) -> Run | None:
@@ -96,6 +134,7 @@ class Mlflow(Client):
     def _create(self, key: str) -> Run:
         order, start = self.order, _millis(self.order.created)
         tags = {"composable_logs.key": legal(key), "composable_logs.run_id": order.id}
+        tags[_GIVEN_NAME] = self.name[:250]
         tags |= self._provenance()  # the run's own user is set from these, and only now
         if order.sweep_id:
             if (parent := self._tagged("composable_logs.sweep", order.sweep_id)) is None:
@@ -110,20 +149,41 @@ class Mlflow(Client):
     def supersede(self, old: str) -> None:
         if old == self._id or (run := self._get(old)) is None:
             return
+        self._inherit(run)
         link = f"[{self._id}](#/experiments/{self._experiment}/runs/{self._id})"
         if link not in (note := run.data.tags.get(_NOTE, "")):
             self._client.set_tag(old, _NOTE, f"Superseded by {link}.\n\n{note}".strip())
         self._client.set_tag(old, "composable_logs.superseded_by", self._id)
-        self._client.set_tag(self._id, "composable_logs.supersedes", old)
         if run.info.status != "FAILED":
             self._client.set_terminated(old, "KILLED", run.info.end_time)
+
+    def _inherit(self, old: Run) -> None:
+        """Take over what people added to a run. What the open run has already is kept."""
+        tags = {
+            key: value
+            for key, value in old.data.tags.items()
+            if key.startswith(_INHERITED) or not key.startswith(("mlflow.", "composable_logs."))
+        }
+        tags[_NOTE] = _SUPERSEDED.sub("", tags.get(_NOTE, ""))
+        if not tags[_NOTE]:
+            del tags[_NOTE]
+        held = self._client.get_run(self._id).data.tags
+        renamed = old.data.tags.get(_GIVEN_NAME, old.info.run_name) != old.info.run_name
+        if renamed and _SUPERSEDES not in held:
+            self._client.update_run(self._id, name=old.info.run_name)
+        tags[_SUPERSEDES] = old.info.run_id
+        self._set_tags({key: value for key, value in tags.items() if key not in held})
 
     def describe(self, order: Order) -> None:
         held = self._client.get_run(self._id).data
         params, tags = [], self._provenance()
-        for key in held.tags.keys() & ({_ERROR, _TRACEBACK} - tags.keys()):  # it has gone on since
-            self._client.delete_tag(self._id, key)
+        own = {_OWN_TAGS: ",".join(order.tags), _OWN_NOTE: order.note}
+        if held.tags.get(_NOTE) in (None, "", held.tags.get(_OWN_NOTE)):  # else a person wrote it
+            own[_NOTE] = order.note
+        tags |= {key: _text(value) for key, value in own.items() if value}
         tags |= {legal(key): _text(value) for key, value in order.options["tags"].items()}
+        for key in held.tags.keys() & ({_ERROR, _TRACEBACK, *own} - tags.keys()):  # no longer true
+            self._client.delete_tag(self._id, key)
         for name, value in flat_params(order.params).items():
             key, text = legal(name), _text(value)
             changed = legal(f"composable_logs.changed.{key}")
@@ -133,8 +193,11 @@ class Mlflow(Client):
                 tags[changed] = text
         for batch in _batches(params, 100):
             self._client.log_batch(self._id, params=batch, synchronous=True)
-        for some in _batches([RunTag(*pair) for pair in tags.items()], 100):
-            self._client.log_batch(self._id, tags=some, synchronous=True)
+        self._set_tags(tags)
+
+    def _set_tags(self, tags: dict[str, str]) -> None:
+        for batch in _batches([RunTag(*pair) for pair in tags.items()], 100):
+            self._client.log_batch(self._id, tags=batch, synchronous=True)
 
     def _provenance(self) -> dict[str, str]:
         """As tags, from `run.json`. A logger that works alone has none."""
@@ -156,39 +219,62 @@ class Mlflow(Client):
         self._client.get_experiment(self._experiment)
 
     def send(self, records: Sequence[Record], first: int) -> None:
-        metrics, media = [], []
+        self._show_as_running()
+        if self._last != (batch := (self._id, first, len(records))):  # else it is a second try
+            if first != self._timed:
+                self._time_earlier(first)
+            self._timed = None
+            points = [Metric(*point) for point, _ in self._points(records)]
+            self._unsent = list(_batches(points, 1000))
+            self._last, self._timed = batch, first + len(records)
+        self._keys.sync()
+        while self._unsent:
+            self._client.log_batch(self._id, metrics=self._unsent[0], synchronous=True)
+            del self._unsent[0]
+
+    def _time_earlier(self, count: int) -> None:
+        """Go through the records that were sent before, as the next ones' times depend on them."""
+        self._times, self._timed = PointTimes(), None
+        points = self._points(islice(self._outbox.tail(self.order).rest(), count))
+        # An earlier release left no such file, and of equal points it got only the first across.
+        receipt = self.dir / ".mlflow-equal-points"
+        has_all = receipt.is_file() and receipt.read_bytes() == self._id.encode()
+        missing = (Metric(*point) for point, moved in points if moved and not has_all)
+        for batch in _batches(missing, 1000):
+            self._client.log_batch(self._id, metrics=batch, synchronous=True)
+        if not has_all:
+            with disk.replacing(receipt) as file:
+                file.write(self._id.encode())
+
+    def _points(self, records: Iterable[Record]) -> Iterator[tuple[_Point, bool]]:
+        """The numbers, each with whether its time was moved to tell it from an equal one."""
         keys: dict[tuple[str, str, str], str] = {}
         for record in records:
             scope, axis, step, wall_time = record[:4]
             # The same point must get the same time again, or MLflow would store it twice.
-            moment = _millis(wall_time if math.isfinite(wall_time) else self.order.created)
+            logged = _millis(wall_time if math.isfinite(wall_time) else self.order.created)
             for name, value in record.items():
-                series = scope, axis, name
                 if not isinstance(value, int | float):
-                    media.append((series, step, value))
                     continue
-                if series not in keys:
+                if (series := (scope, axis, name)) not in keys:
                     keys[series] = self._keys.label(series, legal(series_name(scope, name)))
-                metrics.append(Metric(keys[series], as_float(value), moment, step))
-        self._keys.sync()
-        for batch in _batches(metrics, 1000):
-            self._client.log_batch(self._id, metrics=batch, synchronous=True)
-        for series, step, value in media:
-            self._send_artifact(series, step, value)
+                key, number = keys[series], as_float(value)
+                moment = self._times.take((key, step, None if number != number else number), logged)
+                yield (key, number, moment, step), moment != logged
 
-    def _send_artifact(
-        self, series: tuple[str, str, str], step: int, value: str | Image | Histogram
-    ) -> None:
+    def send_artifact(self, record: Record, name: str) -> None:
+        value = record.values[record.names.index(name)]
         if isinstance(value, Image):
             data, suffix = value.png, "png"
         elif isinstance(value, Histogram):
             data, suffix = json.dumps(value.distribution._asdict()).encode(), "json"
         else:
-            data, suffix = value.encode(), "txt"
-        folder = self._folders.label(series, file_stem(legal(series_name(series[0], series[2]))))
+            data, suffix = str(value).encode(), "txt"
+        stem = file_stem(legal(series_name(record.scope, name)))
+        folder = self._folders.label((record.scope, record.axis, name), stem)
         with TemporaryDirectory() as scratch:
             # Two values at one step are two files, and one that is sent again is the same file.
-            path = Path(scratch, f"step{step:09}-{zlib.crc32(data):08x}.{suffix}")
+            path = Path(scratch, f"step{record.step:09}-{zlib.crc32(data):08x}.{suffix}")
             path.write_bytes(data)
             self._client.log_artifact(self._id, str(path), f"media/{folder}")
 
@@ -211,7 +297,7 @@ def _create_database(path: Path) -> None:
         draft.replace(path)
 
 
-def _batches(entities: list[_Entity], most: int) -> Iterator[list[_Entity]]:
+def _batches(entities: Iterable[_Entity], most: int) -> Iterator[list[_Entity]]:
     """Runs of entities within a request's limits: a count, and a megabyte of JSON."""
     batch: list[_Entity] = []
     size = 0

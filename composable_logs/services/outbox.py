@@ -6,15 +6,17 @@ the job may each be killed at any moment.
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.readers.jsonl import FILE_NAME, ORDER_FILE
+from composable_logs.run.tags import Tags
 from composable_logs.services.tail import START, Place, Tail, journal_feed, spool_feed
 
 SERVICE_NAMES = {"mlflow": "MLflow", "wandb": "W&B"}
@@ -45,6 +47,9 @@ class Order:
     journal: str | None = None
     child: str = ""
     until: int | None = None
+    #: The run's own, as they were when the order was read. They are not part of its file.
+    tags: list[str] = field(default_factory=list)
+    note: str | None = None
 
     @property
     def outcome(self) -> Status:
@@ -52,8 +57,20 @@ class Order:
         return "interrupted" if self.status == "running" else self.status
 
     def digest(self) -> str:
-        told = [self.options, self.id, self.name, self.params, self.outcome]
+        told: list[Any] = [self.options, self.id, self.name, self.params, self.outcome]
+        told += [self.tags, self.note] if self.tags or self.note else []
         return hashlib.sha256(json.dumps(told, sort_keys=True).encode()).hexdigest()
+
+
+class Artifact(NamedTuple):
+    """An image, a histogram or a text. `record` is the number of records before its own."""
+
+    record: int
+    series: str
+    step: int
+
+    def __str__(self) -> str:
+        return f"{self.series!r} at step {self.step}"
 
 
 @dataclass
@@ -71,6 +88,8 @@ class Progress:
     unmarked: list[str] = field(default_factory=list)
     #: The digest of the order under which the remote run was ended.
     closed: str | None = None
+    #: What the service could not store of the records that were sent.
+    lacking: list[Artifact] = field(default_factory=list)
 
 
 class Outbox:
@@ -88,19 +107,25 @@ class Outbox:
 
     def order(self) -> Order:
         try:
-            return Order(**json.loads(self._order.read_bytes()))
+            order = Order(**json.loads(self._order.read_bytes()))
         except (ValueError, TypeError) as error:
             raise LoggingError(f"{self._order} is damaged: {error}") from error
+        with suppress(LoggingError):  # damaged tags must not hold up the records
+            found = Tags.read((self.dir / order.run_dir).resolve())
+            order.tags, order.note = found.tags, found.note
+        return order
 
     def put_order(self, order: Order) -> None:
         disk.make_dir(self.dir)
-        disk.write_json(self._order, vars(order))
+        stored = {key: value for key, value in vars(order).items() if key not in ("tags", "note")}
+        disk.write_json(self._order, stored)
 
     def progress(self, order: Order) -> Progress:
         """A copied run has a new id, and none of its original's progress."""
         try:
             progress = Progress(**json.loads(self._progress.read_bytes()))
             progress.sent, progress.offered = Place(*progress.sent), Place(*progress.offered)
+            progress.lacking = [Artifact(*fields) for fields in progress.lacking]
         except FileNotFoundError:
             return Progress(order.id)
         except (ValueError, TypeError) as error:
@@ -139,6 +164,9 @@ class Outbox:
         progress = self.progress(order)
         tail = self.tail(order)
         valid = tail.go_to(progress.offered) and tail.go_to(progress.sent)
-        if count := tail.count_rest():
+        if count := sum(1 for _ in tail.rest()):
             return f"{count:,} record{'s' * (count > 1)}"
-        return None if valid and progress.closed == order.digest() else "the run's status"
+        if lacking := progress.lacking:
+            more = f" and {len(lacking) - 1:,} more" if lacking[1:] else ""
+            return f"the artifact {lacking[0]}{more}"
+        return None if valid and progress.closed == order.digest() else "the run's status or tags"

@@ -101,8 +101,9 @@ class Tail:
         self.place = Place(count, self.place.size + size, self._hash.hexdigest())
         return records
 
-    def count_rest(self) -> int:
-        return sum(1 for _ in iter(self._next, None))
+    def rest(self) -> Iterator[Record]:
+        """The records that follow. The place is not kept up, so the tail is of no further use."""
+        return iter(self._next, None)
 
     def _next(self) -> Record | None:
         # The first None may end what the feed found a while ago. The second is of this moment.

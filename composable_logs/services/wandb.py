@@ -3,6 +3,7 @@
 import hashlib
 import html
 import io
+import json
 import math
 import os
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ import numpy as np
 import PIL.Image
 import wandb
 
+from composable_logs.core import disk
+from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import STEP_LIMIT, Record, Value, series_name
 from composable_logs.formats.labels import Labels
@@ -21,13 +24,24 @@ from composable_logs.services.outbox import Order
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
 _MOST_BINS = 512
+_LONGEST_TAG = 64
+#: W&B's answer to the id of a deleted run, which can never be used again.
+_DELETED = "previously created and deleted"
+_MOST_DELETED_IDS = 20
+#: How the client's log begins an error after which rows or params are missing.
+_ROWS_LOST = ("filestream: fatal error", "runupserter: failed to upload")
 # These belong to a W&B run of the user's own, and would make ours part of it.
 _NOT_OURS = ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH", "WANDB_LAUNCH")
 
 
 class Wandb(Client):
+    """The client for W&B's service, or for its offline files."""
+
     repeatable = False
     _run: wandb.Run
+    #: The log of the client's own process, and how many of its bytes were checked.
+    _log: Path | None
+    _checked: int
 
     def __init__(self, directory: Path, order: Order) -> None:
         super().__init__(directory, order)
@@ -43,11 +57,21 @@ class Wandb(Client):
         # A run that goes elsewhere, or online after offline, starts there from its first record.
         place = repr((mode, options["entity"], options["project"])).encode()
         self._place = hashlib.sha256(place).hexdigest()[:4]
-        run_id = hashlib.sha256(key.encode()).hexdigest()[:16] + self._place
-        self._run = self._init(run_id, options["tags"], config=_config(self.order.params))
-        return run_id
+        run_id = known if known and known.endswith(self._place) else self._id_from(key)
+        for _ in range(_MOST_DELETED_IDS):
+            if run := self._init(run_id, options["tags"], config=_config(self.order.params)):
+                self._run, self._defined, self._checked = run, {}, 0
+                self._log = None if run.disabled else Path(run.settings.log_internal)
+                return run_id
+            wandb.teardown()
+            run_id = self._id_from(run_id)
+        raise LoggingError(f"W&B takes {_MOST_DELETED_IDS} ids in a row for those of deleted runs")
 
-    def _init(self, run_id: str, tags: list[str], **more: Any) -> wandb.Run:
+    def _id_from(self, seed: str) -> str:
+        return hashlib.sha256(seed.encode()).hexdigest()[:16] + self._place
+
+    def _init(self, run_id: str, tags: list[str], **more: Any) -> wandb.Run | None:
+        """None if the run was deleted. With no `tags`, a run that exists keeps its own."""
         options = self.order.options
         # What the client would gather by itself describes the sender, not the job.
         settings = wandb.Settings(
@@ -57,31 +81,72 @@ class Wandb(Client):
             x_disable_meta=True,
             x_disable_stats=True,
             x_save_requirements=False,
+            finish_timeout_raises=True,
         )
-        return wandb.init(
-            **{key: options[key] for key in ("project", "entity", "group", "mode")},
-            id=run_id,
-            name=self.name,
-            tags=tags or None,
-            dir=self.dir,
-            resume="allow",
-            reinit="create_new",
-            allow_val_change=True,
-            save_code=False,
-            settings=settings,
-            **more,
-        )
+        try:
+            return wandb.init(
+                **{key: options[key] for key in ("project", "entity", "group", "mode")},
+                id=run_id,
+                name=self.name,
+                tags=tags or None,
+                dir=self.dir,
+                resume="allow",
+                reinit="create_new",
+                allow_val_change=True,
+                save_code=False,
+                settings=settings,
+                **more,
+            )
+        except wandb.Error as error:
+            if _DELETED in str(error):
+                return None
+            raise
 
     def supersede(self, old: str) -> None:
-        if old.endswith(self._place):
-            note = f"Superseded by {self._run.url or self._run.id}"
-            run = self._init(old, [*self.order.options["tags"], "superseded"], notes=note)
-            run.summary["superseded_by"] = self._run.id
-            run.finish(_EXIT_CODES["interrupted"])
+        if not old.endswith(self._place) or (run := self._init(old, [])) is None:
+            return
+        tags = [tag for tag in run.tags or self.order.options["tags"] if tag != "superseded"]
+        note = (run.notes or "").strip()
+        if note.startswith("Superseded by "):  # by a sender that was then cut short
+            note = note.partition("\n\n")[2]
+        self._set_tags([*(self._run.tags or ()), *tags])
+        if note and not self._run.notes:
+            self._run.notes = note
+        run.tags = (*tags, "superseded")
+        run.notes = f"Superseded by {self._run.url or self._run.id}\n\n{note}".strip()
+        run.summary["superseded_by"] = self._run.id
+        run.finish(_EXIT_CODES["interrupted"])
 
     def describe(self, order: Order) -> None:
         config = _config(order.params)
         self._run.config.update(config, allow_val_change=True)  # type: ignore[no-untyped-call]
+        # What we sent last time may be taken back. What a person added in W&B stays.
+        path = self.dir / ".wandb-tags"
+        tags, note = [tag[:_LONGEST_TAG] for tag in order.tags], order.note or ""
+        old_tags, old_note = json.loads(path.read_bytes()) if path.is_file() else ([], "")
+        kept = [tag for tag in self._run.tags or () if tag not in old_tags]
+        self._set_tags([*order.options["tags"], *kept, *tags])
+        if (shown := self._run.notes or "") != note and shown in ("", old_note):
+            self._run.notes = note
+        if (tags, note) != (old_tags, old_note):
+            disk.write_json(path, [tags, note])
+
+    def _set_tags(self, tags: Sequence[str]) -> None:
+        if set(tags) != set(self._run.tags or ()):
+            self._run.tags = tuple(dict.fromkeys(tags))
+
+    def ping(self) -> None:
+        """Raise if the client has given up on an upload. It tells of that only in its log."""
+        if self._log is None:
+            return
+        with self._log.open("rb") as file:
+            file.seek(self._checked)
+            lines = [line for line in file if line.endswith(b"\n")]
+        has_files = any(series[-1] in ("str", "Image") for series in self._defined)
+        for line in lines:
+            if error := _failed_upload(line, has_files):
+                raise LoggingError(f"W&B's client has stopped uploading: {error}")
+            self._checked += len(line)
 
     def send(self, records: Sequence[Record], first: int) -> None:
         for number, record in enumerate(records, first):
@@ -111,10 +176,23 @@ class Wandb(Client):
     def close(self, order: Order) -> None:
         self._run.finish(_EXIT_CODES[order.outcome])
         wandb.teardown()  # only now is an offline run's file whole
+        self.ping()
 
     def is_refusal(self, error: Exception) -> bool:
         refusals = wandb.errors.UsageError | wandb.errors.AuthenticationError | ValueError
         return isinstance(error, refusals) or super().is_refusal(error)
+
+
+def _failed_upload(line: bytes, has_files: bool) -> str | None:
+    """The error in a line of the client's log, if it leaves the remote run with a hole."""
+    try:
+        entry = json.loads(line)
+        level, message = str(entry["level"]), str(entry["msg"])
+    except (ValueError, KeyError, TypeError):
+        return None
+    is_of_a_file = "task" in entry or message.startswith("runfiles: CreateRunFiles")
+    is_a_loss = message.startswith(_ROWS_LOST) or (has_files and is_of_a_file)
+    return message if is_a_loss and level not in ("DEBUG", "INFO", "WARN") else None
 
 
 def _config(value: Any) -> Any:

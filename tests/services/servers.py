@@ -1,4 +1,4 @@
-"""A real MLflow server on loopback, and each service's own reader."""
+"""A real MLflow server on loopback, a proxy that adds faults, and each service's own reader."""
 
 import json
 import os
@@ -6,7 +6,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 
@@ -68,6 +71,47 @@ class MlflowServer:
         from mlflow import MlflowClient
 
         return MlflowClient(self.uri)
+
+
+class Proxy(ThreadingHTTPServer):
+    """Passes requests on to a server, unless `fault(path, body)` gives a status and headers."""
+
+    def __init__(self, server, fault):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.uri = f"http://127.0.0.1:{self.server_port}"
+        self.target, self.fault = server.port, fault
+        #: The time, the path and the status of each request.
+        self.seen = []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(BaseHTTPRequestHandler):
+    def relay(self):
+        proxy, arrived = self.server, time.monotonic()
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if fault := proxy.fault(self.path, body):
+            status, headers, data = (*fault, b"a fault of the proxy")[:3]
+        else:
+            connection = HTTPConnection("127.0.0.1", proxy.target, timeout=120)
+            connection.request(self.command, self.path, body, dict(self.headers))
+            answer = connection.getresponse()
+            status, headers, data = answer.status, {}, answer.read()
+            connection.close()
+        proxy.seen.append((arrived, self.path, status))
+        self.send_response(status)
+        for header in {**headers, "Content-Length": len(data)}.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST = do_PUT = do_PATCH = relay
+
+    def log_message(self, *_):
+        pass
 
 
 def mlflow_runs(client, experiment):

@@ -6,12 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from composable_logs.core import codec
 from composable_logs.core.record import Record
 from composable_logs.services.client import Client
 from composable_logs.services.delivery import Delivery
 from composable_logs.services.outbox import Order, Outbox
+from composable_logs.services.point_times import PointTimes
 
 ORDER = Order("mlflow", {}, "id", "name", "experiment", {}, None, 0, "..", "../..", "writer", 0.0)
 
@@ -122,3 +125,49 @@ def test_a_torn_last_line_is_not_sent():
     outbox.spool.write_bytes(outbox.spool.read_bytes()[:-1])
     assert service.deliver(outbox)
     assert (service.current(), outbox.left()) == ([(0, 1)], None)
+
+
+@settings(deadline=None, database=None, derandomize=True)
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 9))))
+def test_equal_points_get_distinct_times_that_include_their_own(points):
+    times = PointTimes()
+    taken = {(point, times.take(point, millis)) for point, millis in points}
+    assert len(taken) == len(points)
+    assert taken >= set(points)
+
+
+class Gallery(Service):
+    """Stores texts apart from the numbers, unless they are among the refused."""
+
+    has_artifacts = True
+
+    def __init__(self, refused):
+        super().__init__(repeatable=True)
+        self.refused, self.tried, self.stored = refused, [], set()
+
+    def send_artifact(self, record, name):
+        self.step()
+        self.tried.append(record.step)
+        if record.values[0] in self.refused:
+            raise OSError("no room")
+        self.stored.add(record.step)
+
+
+def test_a_kill_at_any_step_forgets_no_artifact():
+    for steps in itertools.count():
+        service, outbox = Gallery({"bad"}), spooled(f"{steps}", ["a", "bad", "b", "c", "bad"])
+        try:
+            assert not service.deliver(outbox, steps)
+            break
+        except Killed:
+            service.refused = set()
+        assert service.deliver(outbox)
+        assert (service.stored, outbox.left()) == (set(range(5)), None)
+    assert (service.stored, outbox.trouble()) == ({0, 2, 3}, "OSError: no room")
+    assert outbox.left().endswith("at step 1 and 1 more")
+
+
+def test_a_store_that_keeps_failing_is_left_alone_until_the_numbers_are_sent():
+    service = Gallery({"bad"})
+    assert not service.deliver(spooled("out", ["bad"] * 9 + ["good"]))
+    assert (service.tried, service.stored) == ([0, 1, 2, *range(10)], {9})

@@ -1,5 +1,8 @@
+import getpass
+import itertools
 import json
 import math
+import re
 import signal
 import subprocess
 import sys
@@ -10,10 +13,11 @@ import numpy as np
 import pytest
 import support
 import typer
-from services.servers import MlflowServer, mlflow_points, mlflow_runs, senders, until
+from services.servers import MlflowServer, Proxy, mlflow_points, mlflow_runs, senders, until
 
 import composable_logs as cl
 from composable_logs.cli.sync import sync
+from composable_logs.cli.tags import note, tag
 from composable_logs.services.outbox import Outbox
 
 
@@ -291,3 +295,180 @@ def test_a_damaged_or_imported_journal_does_not_supersede_a_whole_remote_run(ser
     support.python(*replay, "mlflow", f"logger.mlflow.tracking_uri={server.uri}")
     (remote,) = mlflow_runs(server.client(), "damaged")
     assert mlflow_points(server.client(), remote) == {"train/reward": [(s, 1.0) for s in range(10)]}
+
+
+def unsent(uri, name, **options):
+    """A manager that leaves the sending to `sync`."""
+    child = cl.MlflowLogger(tracking_uri=uri, close_timeout=0, **options)
+    return cl.LoggerManager([child], experiment_name=name, flush_secs=600)
+
+
+leaves_it_to_sync = pytest.mark.filterwarnings("ignore:MLflow still lacks")
+
+
+def test_an_artifact_that_cannot_be_stored_holds_up_nothing(server, capsys):
+    def fault(path, body):
+        return body == b"too big" and (413, {})
+
+    def texts():
+        fetched = client.download_artifacts(run.info.run_id, "media", ".")
+        return [path.read_text() for path in sorted(Path(fetched).rglob("*.txt"))]
+
+    with Proxy(server, fault) as proxy:
+        with (
+            pytest.warns(cl.LoggingWarning, match="lacks the artifact 'say' at step 1 .*413"),
+            manager(proxy.uri, "artifact") as log,
+        ):
+            for step, text in enumerate(["before", "too big", "after"]):
+                log.log({"say": cl.Text(text)}, step)
+            for step in range(2000):
+                log.log({"x": step}, step)
+        client = server.client()
+        (run,) = mlflow_runs(client, "artifact")
+        assert mlflow_points(client, run) == {"x": [(step, step) for step in range(2000)]}
+        assert (run.info.status, texts()) == ("FINISHED", ["before", "after"])
+        proxy.fault, proxy.seen = lambda *_: None, []
+        sync(log.run_dir)
+    assert "sent the artifact 'say' at step 1 to MLflow" in capsys.readouterr().out
+    assert texts() == ["before", "too big", "after"]
+    assert sum("/media/" in path for _, path, _ in proxy.seen) == 1
+
+
+@leaves_it_to_sync
+@pytest.mark.parametrize("status", [429, 503])
+def test_sync_finishes_though_every_fifth_request_is_refused(server, status):
+    requests, uploads = itertools.count(1), itertools.count()
+
+    def fault(path, body):
+        is_first_upload = "/media/" in path and not next(uploads)
+        return (next(requests) % 5 == 0 or is_first_upload) and (status, {"Retry-After": 1})
+
+    with Proxy(server, fault) as proxy:
+        with unsent(proxy.uri, f"busy{status}") as log:
+            for step in range(2000):
+                log.log({"x": step, "y": -step}, step)
+            log.log({"say": cl.Text("whole")}, 0)
+        sync(log.run_dir)
+    client = server.client()
+    (run,) = mlflow_runs(client, f"busy{status}")
+    assert run.info.status == "FINISHED"
+    assert mlflow_points(client, run)["y"] == [(step, -step) for step in range(2000)]
+    (text,) = Path(client.download_artifacts(run.info.run_id, "media", ".")).rglob("*.txt")
+    assert text.read_text() == "whole"
+    waits = [b[0] - a[0] for a, b in itertools.pairwise(proxy.seen) if a[2] == status]
+    assert len(waits) >= 3 and min(waits) >= 1
+
+
+@leaves_it_to_sync
+def test_a_long_wait_that_the_server_asks_for_is_kept_and_reported(server):
+    with (
+        Proxy(server, lambda *_: (429, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})) as proxy,
+        manager(proxy.uri, "waits", close_timeout=0) as log,
+        pytest.warns(cl.LoggingWarning, match="the server is busy") as caught,
+    ):
+        train(log, range(3))
+        until(lambda: len(caught))
+    assert len(proxy.seen) == 1
+
+
+@leaves_it_to_sync
+def test_equal_points_arrive_once_each_however_often_they_are_sent(server, monkeypatch):
+    """They are of one millisecond, and span several batches."""
+    from mlflow.entities import Metric
+
+    with unsent(server.uri, "equal") as log:
+        log.log({"first": 0}, 0)
+        with monkeypatch.context() as patch:
+            patch.setattr("time.time", lambda: 1.7e9)
+            for _ in range(1500):
+                log.log({"ret": 500, "nan": math.nan}, 8)
+    outbox, client = Outbox(log.run_dir / "mlflow"), server.client()
+    records = list(outbox.tail(outbox.order()).rest())
+    assert len({int(record.wall_time * 1000) for record in records}) < 750
+
+    def counts():
+        (run,) = mlflow_runs(client, "equal")
+        return {key: len(points) for key, points in mlflow_points(client, run).items()}
+
+    # As the released code leaves a run: 700 records sent, and 100 more when it was killed.
+    tail, progress = outbox.tail(outbox.order()), outbox.progress(outbox.order())
+    key = {"composable_logs.key": f"{progress.run_id}-0-0"}
+    progress.remote = client.create_run(client.create_experiment("equal"), tags=key).info.run_id
+    for place, count in ("sent", 700), ("offered", 100):
+        old = [
+            Metric(name, value, int(record.wall_time * 1000), record.step)
+            for record in tail.take(count)
+            for name, value in record.items()
+        ]
+        client.log_batch(progress.remote, old)
+        setattr(progress, place, tail.place)
+    outbox.put_progress(progress)
+    assert counts()["ret"] < 700
+    for _ in range(2):  # the second time, as if this sender had been killed before it took note
+        outbox.put_progress(progress)
+        sync(log.run_dir)
+        assert counts() == {"first": 1, "ret": 1500, "nan": 1500}
+
+
+@leaves_it_to_sync
+def test_the_environment_names_the_experiment_and_sync_corrects_it(server, monkeypatch, capsys):
+    def fault(path, body):  # as Databricks answers to a name that is no absolute path
+        refusal = {"error_code": "INVALID_PARAMETER_VALUE", "message": "must be an absolute path"}
+        return "experiment_name=relative" in path and (400, {}, json.dumps(refusal).encode())
+
+    client, home = server.client(), "/Users/me@example.com/"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client.create_experiment("by id"))
+    with Proxy(server, fault) as proxy:
+        for name, option in (None, None), (home + "named", None), ("unused", "relative"):
+            if name:
+                monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", name)
+            with unsent(proxy.uri, "unused", experiment=option) as log:
+                log.log({"x": 1}, 0)
+        with pytest.raises(typer.Exit):
+            sync(Path("logs"))
+        assert re.search("--experiment.*must be an absolute path", capsys.readouterr().err)
+        done = support.python("-m", "composable_logs.cli", "sync", "--experiment", home + "mended")
+    assert done.stdout.count("stays in its experiment") == 2
+    names = "by id", home + "named", home + "mended", "unused"
+    assert [len(mlflow_runs(client, name)) for name in names] == [1, 1, 1, 0]
+
+
+@leaves_it_to_sync
+@pytest.mark.parametrize(("uri", "theirs"), [(None, ""), ("sqlite:///a.db", "sqlite:///b.db")])
+def test_the_id_of_an_experiment_in_another_store_is_not_used(uri, theirs, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "1")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", theirs)
+    with unsent(uri, "own") as log:
+        log.log({"x": 1}, 0)
+    options = Outbox(log.run_dir / "mlflow").order().options
+    assert (options["experiment"], options.get("experiment_id")) == ("own", None)
+
+
+def test_what_people_add_goes_to_the_run_that_supersedes(server):
+    client = server.client()
+    with pytest.raises(KeyError), manager(server.uri, "tagged") as log:
+        train(log, range(3))
+        log.save_data(1, 2, 0)
+        train(log, range(3, 5))
+        tag([log.run_dir], add=["baseline", "v2"])
+        note(log.run_dir, "First try")
+        raise KeyError
+    (old,) = mlflow_runs(client, "tagged")
+    held = [old.data.tags[key] for key in ("composable_logs.tags", "mlflow.note.content")]
+    assert held == ["baseline,v2", "First try"]
+    added = {"paper": "table 2", "mlflow.note.content": "Mine", "mlflow.source.git.commit": "abc"}
+    for pair in added.items():
+        client.set_tag(old.info.run_id, *pair)
+    client.update_run(old.info.run_id, name="the good one")
+    with manager(server.uri, "tagged", resume=True) as log:
+        log.restore_data()
+        train(log, range(3, 5), 2.0)
+    tag([log.run_dir], remove=["baseline", "v2"])
+    note(log.run_dir, "Second try")
+    sync(log.run_dir)
+    (new,) = (run for run in mlflow_runs(client, "tagged") if run.info.run_id != old.info.run_id)
+    assert new.data.tags.items() >= (added | {"composable_logs.note": "Second try"}).items()
+    assert (new.info.run_name, new.info.status) == ("the good one", "FINISHED")
+    assert new.info.user_id == old.info.user_id == getpass.getuser()
+    gone = {f"composable_logs.{key}" for key in ("tags", "error", "superseded_by")}
+    assert not gone & new.data.tags.keys()

@@ -1,4 +1,6 @@
+import json
 import math
+import os
 import shutil
 import socket
 import subprocess
@@ -13,6 +15,7 @@ from services.servers import senders, until, wandb_points, wandb_runs
 
 import composable_logs as cl
 from composable_logs.cli.sync import sync
+from composable_logs.cli.tags import tag
 from composable_logs.services.outbox import Outbox
 
 
@@ -234,3 +237,76 @@ def test_added_on_resume_it_is_filled_from_its_sibling():
         train(log, range(4, 6), 2)
     (run,) = wandb_runs().values()
     assert rewards(run) == [(1, 1), (2, 1), (3, 1), (4, 2), (5, 2)]
+
+
+def current(runs):
+    (run,) = (run for run in runs.values() if "superseded" not in run["run"][-1].get("tags", ()))
+    return run
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"level": "ERROR+4", "msg": "filestream: fatal error: failed to upload: 404 Not Found"},
+        {"level": "ERROR", "msg": "upload: 404 Not Found", "task": "DefaultUploadTask{}"},
+    ],
+)
+def test_an_upload_that_the_client_gives_up_is_not_taken_for_done(entry):
+    """Offline the client uploads nothing, so the line is added to its log as it would write it."""
+    with manager() as log:
+        train(log, range(5), 1)
+        log.log({"say": cl.Text("a file")}, 0)
+        wait_until_offered(log.run_dir, 6)
+        (client_log,) = log.run_dir.glob("wandb/wandb/offline-run-*/logs/debug-internal.log")
+        with client_log.open("a") as file:
+            print(json.dumps(entry), file=file)
+    runs = wandb_runs()
+    assert len(runs) == 2
+    assert rewards(current(runs)) == [(step, 1) for step in range(5)]
+
+
+def test_the_id_of_a_deleted_run_is_replaced(monkeypatch):
+    """The client is offline, and raises what the service answers for the ids in a variable."""
+    refuser = """
+    import os, sys
+    if "composable_logs.services" in sys.orig_argv:
+        import wandb
+        def init(*, id, _init=wandb.init, **options):
+            if id in os.environ["DELETED"]:
+                text = f"run {id} was previously created and deleted; try a new run id"
+                raise wandb.errors.CommError(text)
+            return _init(id=id, **options)
+        wandb.init = init
+    """
+    folder = support.write("site/sitecustomize.py", refuser).parent
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    deleted = []
+    # A new run; one that goes on from its mark; one that is rewound, and would supersede.
+    for steps in range(3), range(3, 6), range(3, 5):
+        monkeypatch.setenv("DELETED", " ".join(deleted))
+        with pytest.raises(KeyError), manager(resume=True) as log:
+            log.restore_data()
+            train(log, steps, 1)
+            if not deleted:
+                log.save_data(1, 2, 0)
+            raise KeyError
+        runs = wandb_runs()
+        (new,) = runs.keys() - deleted
+        assert rewards(runs[new]) == [(step, 1) for step in range(steps.stop)]
+        deleted.append(new)
+
+
+def test_the_runs_tags_and_note_are_sent_also_after_it_has_ended():
+    child = cl.WandbLogger(tags=["lab"])
+    with cl.LoggerManager([child], tags=["v2", "x" * 100], note="First try") as log:
+        log.log({"x": 1}, 0)
+    (run,) = wandb_runs().values()
+    assert [run["run"][-1][key] for key in ("tags", "notes")] == [
+        ["lab", "v2", "x" * 64],
+        "First try",
+    ]
+    tag([log.run_dir], add=["paper"], remove=["x" * 100])
+    sync(log.run_dir)
+    (run,) = wandb_runs().values()
+    assert run["run"][-1]["tags"] == ["lab", "v2", "paper"]
+    assert wandb_points(run, "x", "step") == [(0, 1)]
