@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from composable_logs.adapters.protocols import LoggerAdapter, LoggerAdapterFactory
-from composable_logs.core.errors import printable
+from composable_logs.core.errors import encodable, printable
 from composable_logs.run.params import plain_params
 
 
@@ -25,6 +25,15 @@ class _Log:
 
 
 LOG: Any = _Log()
+
+
+def _shown(value: Any) -> Any:
+    """structlog prints to standard output, which may not be able to encode every text."""
+    if isinstance(value, dict):
+        return {_shown(key): _shown(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_shown, value))
+    return encodable(value) if isinstance(value, str) else value
 
 
 def set_log_context(**kwargs: Any) -> None:
@@ -54,7 +63,7 @@ class D3RLPyLogger:
 
     def add_params(self, params: dict[str, Any]) -> None:
         self._adapter.write_params(params)
-        LOG.info("Parameters", params=plain_params(params))
+        LOG.info("Parameters", params=_shown(plain_params(params)))
 
     def add_metric(self, name: str, value: float) -> None:
         self._buffer[name].append(float(value))
@@ -69,7 +78,7 @@ class D3RLPyLogger:
         self._adapter.after_write_metric(epoch, step)
         self._adapter.watch_model(epoch, step)
         title = f"{printable(self._experiment_name)}: epoch={epoch} step={step}"
-        LOG.info(title, epoch=epoch, step=step, metrics=means)
+        LOG.info(_shown(title), epoch=epoch, step=step, metrics=_shown(means))
         return means
 
     @contextmanager

@@ -31,7 +31,7 @@ def warn(message: str) -> None:
     level, frame = 2, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         level, frame = level + 1, frame.f_back
-    warnings.warn(printable(message), LoggingWarning, stacklevel=level)
+    warnings.warn(encodable(printable(message)), LoggingWarning, stacklevel=level)
 
 
 def announce(message: str) -> None:
@@ -56,6 +56,22 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def encodable(text: str) -> str:
+    """Spell out the characters that standard output cannot encode."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _fit_to_stdout(record: logging.LogRecord) -> bool:
+    """Hydra's handler writes to standard output, and loses a line that it cannot encode."""
+    if (shown := encodable(message := record.getMessage())) != message:
+        record.msg, record.args = shown, None
+    return True
+
+
+logging.getLogger("composable_logs").addFilter(_fit_to_stdout)
 
 
 def suggest(word: str, options: Iterable[str], prefix: str = "") -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from composable_logs.core import png
+from composable_logs.core.arrays import as_numbers, is_masked, usual
 from composable_logs.core.tensors import as_array
 
 
@@ -23,7 +24,9 @@ class Text:
         self.data = data
 
     def __str__(self) -> str:
-        return self.data if isinstance(self.data, str) else str(as_array(self.data).tolist())
+        if isinstance(self.data, str):
+            return self.data
+        return str((self.data if is_masked(self.data) else as_array(self.data)).tolist())
 
 
 class Image:
@@ -43,7 +46,8 @@ class Image:
         if hasattr(self.data, "savefig"):
             self.data.savefig(buffer := io.BytesIO(), format="png")
             return buffer.getvalue()
-        return png.encode(_pixels(as_array(self.data)))
+        data = self.data.filled(0) if is_masked(self.data) else self.data
+        return png.encode(_pixels(usual(as_array(data))))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Image) and self.png == other.png
@@ -87,9 +91,10 @@ class Histogram:
     def distribution(self) -> Distribution:
         if isinstance(self.data, Distribution):
             return self.data
-        array = as_array(self.data)
-        if array.dtype.kind not in "fiub":
-            raise ValueError(f"a histogram is made of real numbers, not {array.dtype}")
+        try:
+            array = as_numbers(self.data)
+        except TypeError as error:
+            raise ValueError(str(error)) from error
         if not array.size:
             return Distribution((0.0, 0.0), (0,), math.nan, math.nan, math.nan, math.nan)
         with np.errstate(all="ignore"):

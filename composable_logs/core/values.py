@@ -1,6 +1,7 @@
 """From whatever a caller logs to the flat values of a record."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from enum import Enum
@@ -10,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from composable_logs.core.arrays import LISTS, as_numbers, is_masked
 from composable_logs.core.media import Array, Histogram, Image, Text
+from composable_logs.core.metric_objects import Unreadable, computed, is_metric
 from composable_logs.core.record import NUMBERS, Value
-from composable_logs.core.tensors import as_array, is_tensor, to_host
+from composable_logs.core.tensors import is_tensor, to_host, why_unreadable
 
 MAX_DEPTH = 32
 MAX_WIDTH = 100_000
@@ -28,7 +31,10 @@ _LEAVES = NUMBERS | {*_QUICK, str, np.ndarray}
 
 
 def flatten(payload: Any) -> dict[str, Any]:
-    """Join nested names with `/` and leave out `None`. No value is looked into."""
+    """Join nested names with `/` and leave out `None`. Only a torchmetrics object is read."""
+    if is_metric(payload):
+        name, payload = type(payload).__name__, computed(payload)
+        payload = payload if isinstance(payload, Mapping) else {name: payload}
     entries = _entries(payload)
     if entries is None:
         raise TypeError(f"a record is a dict of names and values, not {type(payload).__name__}")
@@ -45,6 +51,8 @@ def _flatten(
         room -= 1
         if room < 0:
             raise ValueError(f"a record has at most {MAX_WIDTH:,} entries; {name!r} is past that")
+        if type(value) not in _LEAVES and is_metric(value):
+            value = computed(value)
         if value is None:
             continue
         if type(value) in _LEAVES or (inner := _entries(value)) is None:
@@ -96,11 +104,15 @@ def convert(
         elif quick := _QUICK.get(type(value)):
             values[name] = quick(value)
         elif (kind := _kind(value, scoped)) is None:
-            refuse(name, f"no backend can hold a {type(value).__name__}")
+            refuse(name, _why_not(value))
+        elif kind is float and is_masked(value):
+            continue  # no value, like None
         elif kind is float or takes(name, kind):
             values[name] = None  # keeps its place in the order
             waiting[name] = kind, value.data if isinstance(value, Image | Histogram) else value
-    tensors = [name for name, (_, data) in waiting.items() if is_tensor(data)]
+    tensors = [
+        name for name, (_, data) in waiting.items() if is_tensor(data) and not why_unreadable(data)
+    ]
     hosted: dict[str, Any] = {}
     if tensors:
         hosted.update(zip(tensors, to_host([waiting[name][1] for name in tensors]), strict=True))
@@ -126,17 +138,25 @@ def _kind(value: Any, scoped: bool) -> type | None:
     if hasattr(value, "savefig"):
         return Image
     if is_tensor(value):
-        return None if value.is_meta else float if value.numel() == 1 else Array
-    if hasattr(value, "__array__") and hasattr(value, "ndim"):
-        return float if value.ndim == 0 or (value.size == 1 and not scoped) else Array
-    return Array if isinstance(value, list | tuple) else None
+        return None if why_unreadable(value) else float if value.numel() == 1 else Array
+    if hasattr(value, "__array__") and hasattr(value, "shape"):
+        shape = tuple(value.shape)
+        return float if not shape or (math.prod(shape) == 1 and not scoped) else Array
+    return Array if isinstance(value, LISTS) and type(value) is not Unreadable else None
+
+
+def _why_not(value: Any) -> str:
+    if type(value) is Unreadable:
+        return value.why
+    why = why_unreadable(value) if is_tensor(value) else None
+    return why or f"no backend can hold a {type(value).__name__}"
 
 
 def _read(kind: type, data: Any, given: Any) -> Value:
     if kind is float:
         number = data.item() if hasattr(data, "item") else data
         if not isinstance(number, Real | Decimal):
-            raise TypeError(f"no backend can hold a {type(number).__name__} in an array or tensor")
+            number = as_numbers(data).item()
         return int(number) if isinstance(number, Integral) else float(number)
     if kind is str:
         return as_text(data)
@@ -147,7 +167,4 @@ def _read(kind: type, data: Any, given: Any) -> Value:
         return frozen
     if isinstance(data, list | tuple) and any(isinstance(item, list | tuple) for item in data):
         raise TypeError("a list of lists is not logged; make it an array")
-    array = as_array(data).copy()  # kept whole, for children that take arrays as they are
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"no backend can hold an array of {array.dtype}")
-    return Array(array)
+    return Array(as_numbers(data).copy())  # kept whole, for children that take arrays as they are

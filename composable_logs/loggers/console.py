@@ -7,14 +7,16 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 from composable_logs.core.backend import RunInfo, Status
-from composable_logs.core.errors import printable
+from composable_logs.core.errors import encodable, printable
 from composable_logs.core.options import RouteOptions
 from composable_logs.core.record import NUMBERS, Record, Value
+from composable_logs.core.schema import checked
 from composable_logs.loggers.backend import Backend
 
+_Format: TypeAlias = Literal["text", "json"]
 _MOST_VALUES = 24
 _MOST_LINES = 20
 
@@ -38,13 +40,13 @@ class ConsoleLogger(Backend):
         info_interval: int | None = None,
         exclude_arrays: bool | None = None,
         *,
-        format: Literal["text", "json"] = "text",
+        format: _Format = "text",
         min_secs: float = 1.0,
         **options: Unpack[RouteOptions],
     ) -> None:
         intervals = train_interval, test_interval, update_interval, info_interval
         super().__init__(None, *intervals, exclude_arrays, **options)
-        self.format = format
+        self.format = checked("", {"format": format}, {"format": _Format})["format"]
         self.min_secs = min_secs
         #: For each scope, the last record with each set of names.
         self._held: dict[str, dict[tuple[str, ...], Record]] = {}
@@ -127,7 +129,7 @@ class _Stdout:
     """Whatever `sys.stdout` is at the moment."""
 
     def msg(self, line: str) -> None:
-        print(line, flush=True)
+        print(encodable(line), flush=True)
 
 
 def _spread(_logger: Any, _method: str, event: Any) -> Any:

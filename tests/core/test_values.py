@@ -1,14 +1,18 @@
+import array
 import dataclasses
 import gc
 import math
 import weakref
+from collections import deque
 from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 import support
 import torch
+import torchmetrics
 from omegaconf import OmegaConf
 
 import composable_logs as cl
@@ -38,6 +42,10 @@ NUMBERS = {
     "tensor_1x1": (torch.tensor([[4]]), 4),
     "grad": (torch.ones(1, requires_grad=True) * 2, 2.0),
     "bf16": (torch.tensor(1.5, dtype=torch.bfloat16), 1.5),
+    "longdouble": (np.array([2.5], np.longdouble), 2.5),
+    "boxed": (np.array([np.True_], object), 1.0),
+    "unmasked": (np.ma.array([2.5], mask=[False]), 2.5),
+    "cell": (pd.DataFrame([[2.5]]), 2.5),
     "decimal": (Decimal("0.25"), 0.25),
     "fraction": (Fraction(1, 4), 0.25),
 }
@@ -92,8 +100,65 @@ def test_huge_numbers_spoil_nothing(source):
 def test_an_array_a_tensor_and_a_list_are_alike(log, memory):
     five = [1.0, 2.0, 3.0, 4.0, 5.0]
     log.log({"a": np.array(five), "t": torch.tensor(five, dtype=torch.float64), "l": five}, 0)
-    array, tensor, listed = memory.records[0].values
-    assert array == tensor == listed == cl.Histogram(five)
+    bare, tensor, listed = memory.records[0].values
+    assert bare == tensor == listed == cl.Histogram(five)
+
+
+WITH_GRAD = torch.tensor([1.0, 3.0], requires_grad=True) * 1
+ONE_AND_THREE = {
+    **{t: np.array([1, 3], t) for t in ("f2", "longdouble", "u1", "u8", ">f4", ">i2", "object")},
+    "decimals": [Decimal(1), Fraction(3)],
+    "masked": np.ma.array([[1, 99], [99, 3]], mask=[[0, 1], [1, 0]]),
+    "nullable": pd.Series([1, 3], dtype="Int64"),
+    "stdlib": array.array("f", [1, 3]),
+    "deque": deque([1, 3]),
+    "range": range(1, 4, 2),
+    "bfloat16": WITH_GRAD.bfloat16(),
+    "uint32": torch.tensor([1, 3], dtype=torch.uint32),
+    "negated view": torch.tensor([-1j, -3j]).conj().imag,
+    "with grad": list(WITH_GRAD),
+    "with grad, in bfloat16": tuple(WITH_GRAD.bfloat16()),
+    "with grad, ragged": [WITH_GRAD[0], WITH_GRAD[1:]],
+    "with grad, mixed": [WITH_GRAD[0], 3],
+}
+
+
+@pytest.mark.parametrize("name", ONE_AND_THREE)
+def test_arrays_of_less_usual_types_are_taken(name, log, memory):
+    log.log({"bare": ONE_AND_THREE[name], "wrapped": cl.Histogram(ONE_AND_THREE[name])}, 0)
+    assert memory.records[0].values == (cl.Histogram([1.0, 3.0]),) * 2
+
+
+def test_the_statistics_of_float16_do_not_overflow():
+    assert cl.Histogram(np.array([-6e4, 6e4], np.float16)).distribution.std == 6e4
+
+
+def test_a_masked_value_is_no_value(log, memory):
+    hidden = np.ma.array([[0.5, 1.0]], mask=[[0, 1]])
+    log.log({"mean": hidden[0, 1], "one": hidden[:, 1], "image": cl.Image(hidden)}, 0)
+    log.log({"text": cl.Text(hidden), "grad": cl.Text(list(WITH_GRAD))}, 1)
+    assert [dict(record.items()) for record in memory.records] == [
+        {"image": cl.Image([[0.5, 0.0]])},
+        {"text": "[[0.5, None]]", "grad": "[1.0, 3.0]"},
+    ]
+
+
+def test_a_torchmetrics_object_is_its_result_and_is_not_reset(log, memory, recwarn):
+    mean, unused = torchmetrics.MeanMetric(), torchmetrics.SumMetric()
+    both = {"low": torchmetrics.MinMetric(), "high": torchmetrics.MaxMetric()}
+    both, score = torchmetrics.MetricCollection(both, prefix="val_"), torchmetrics.R2Score()
+    score.update(torch.ones(1), torch.ones(1))
+    for step in (0, 1):
+        mean.update(2 * step), both.update(torch.tensor([1.0, 5.0 + step]))
+        log.log({"mean": mean, "twice": 2 * mean, "a": both, "unused": unused, "r2": score}, step)
+    log.log(both, 2)
+    assert [dict(record.items()) for record in memory.records] == [
+        {"mean": 0, "twice": 0, "a/val_high": 5, "a/val_low": 1},
+        {"mean": 1, "twice": 2, "a/val_high": 6, "a/val_low": 1},
+        {"val_high": 6, "val_low": 1},
+    ]
+    no_update, failed = (str(warning.message) for warning in recwarn)
+    assert "'unused'" in no_update and "'r2'" in failed and "two samples" in failed
 
 
 def test_excluded_arrays_are_silent_in_tianshous_calls_and_named_in_log(memory, recwarn):
@@ -106,7 +171,20 @@ def test_excluded_arrays_are_silent_in_tianshous_calls_and_named_in_log(memory, 
     assert {record.names for record in memory.records} == {("x",)}
 
 
-@pytest.mark.parametrize("odd", [object(), 1j, torch.tensor(1j), ["a"], [[1], [2, 3]], b"x"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        object(),
+        1j,
+        torch.tensor(1j),
+        ["a"],
+        [[1], [2, 3]],
+        b"x",
+        [1, None],
+        torch.nn.UninitializedParameter(),
+        [torch.ones(2, device="meta")],
+    ],
+)
 def test_a_value_that_nothing_holds_is_left_out_with_one_warning(odd, log, memory, recwarn):
     for step in range(3):
         log.log({"odd": odd, "x": step}, step)
@@ -115,12 +193,12 @@ def test_a_value_that_nothing_holds_is_left_out_with_one_warning(odd, log, memor
 
 
 def test_each_record_has_the_values_of_its_own_moment():
-    payload, array = {"x": 0.0, "n": {"y": 0}}, np.zeros(3)
+    payload, numbers = {"x": 0.0, "n": {"y": 0}}, np.zeros(3)
     with support.manager("jsonl", exclude_arrays=False) as log:
         for step in range(3):
-            payload["x"] = payload["n"]["y"] = array[:] = step
+            payload["x"] = payload["n"]["y"] = numbers[:] = step
             log.log(payload, step)
-            log.log({"a": array, "h": cl.Histogram(array)}, step)
+            log.log({"a": numbers, "h": cl.Histogram(numbers)}, step)
     assert payload == {"x": 2, "n": {"y": 2}}
     run = cl.load_run(log.run_dir)
     assert run.metrics.value.tolist() == [0, 1, 2] * 2
@@ -206,6 +284,12 @@ def test_a_record_of_device_tensors_costs_one_transfer(log, memory, remote):
     assert Remote.waits == ("cpu",)
     histogram = cl.Histogram([1.0, 3.0])
     assert memory.records[0].values == (1, 1.5, 2**60 + 1, 0.1, histogram, histogram)
+
+
+def test_a_list_of_device_tensors_costs_one_transfer(log, memory, remote):
+    log.log({"losses": [remote(1.0), remote(3.0)]}, 0)
+    assert Remote.waits == ("cpu",)
+    assert memory.records[0].values == (cl.Histogram([1.0, 3.0]),)
 
 
 def test_a_value_that_no_child_takes_is_not_touched(remote):

@@ -41,6 +41,35 @@ def test_text_stays_text(capsys):
     )
 
 
+def test_what_standard_output_cannot_encode_is_shown_escaped():
+    code = r"""
+import logging, sys
+import composable_logs as cl
+from composable_logs.adapters import D3RLPyLogger, NoopAdapterFactory
+logging.basicConfig(stream=sys.stdout, level="INFO")  # as Hydra does
+logging.captureWarnings(True)
+for resume in (False, True):
+    children = [cl.ConsoleLogger(), cl.JsonlLogger()]
+    with cl.LoggerManager(children, root_dir="\u03c1", resume=resume) as log:
+        log.log({"\xe9\u03bb": "\u2713", "\u03c9": object()}, log.restore_data()[0], "\u03c3")
+        log.save_data(1, 1, 1)
+plain = D3RLPyLogger(None, NoopAdapterFactory(), "\u03b1", 1)
+plain.add_params({"\u03b2": ["\u03b3"]})
+plain.add_metric("\u03b4", 1)
+plain.commit(1, 1)
+"""
+    done = support.python("-c", f"import sys; sys.stdout.reconfigure(encoding='ascii')\n{code}")
+    assert not done.stderr
+    for escaped in (
+        r"\xe9\u03bb='\u2713'",
+        r"\u03c3/\u03c9' is left out",
+        r"\u03c1/",
+        "u03b3",
+        "u03b4",
+    ):
+        assert escaped in done.stdout
+
+
 def test_json_lines(capsys):
     with cl.compose_logger("logger=[console]", "logger.console.format=json") as log:
         log.log_test_data({"r": 0.1 + 0.2, "n": math.nan, "step": "\x9b"}, 5)
