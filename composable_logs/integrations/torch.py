@@ -1,22 +1,26 @@
 """For a training loop of your own: statistics of a module, and checkpoints."""
 
-import random
 from collections.abc import Collection, Mapping
-from typing import Any, BinaryIO
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from composable_logs.core.errors import ConfigError, LoggingError, suggest, warn
-from composable_logs.core.mark import NO_STATE, Counters
-from composable_logs.core.media import Histogram
+from composable_logs.core.errors import ConfigError, LoggingError, announce, suggest, warn
+from composable_logs.core.mark import NO_STATE, Counters, as_counters
 from composable_logs.core.options import PathText
-from composable_logs.integrations import _optimizers
+from composable_logs.integrations import _optimizers, _single_file, _states
 from composable_logs.integrations._checkpoints import CheckpointFiles, Mode, restored_file
+from composable_logs.integrations._handover import Collector, Giver, side_of
+from composable_logs.integrations._layouts import Layout, refuse_fsdp1
+from composable_logs.integrations._roll_call import in_a_group
+from composable_logs.integrations._single_file import FileReader
+from composable_logs.integrations._statistics import statistics_of
 from composable_logs.manager.manager import LoggerManager
-from composable_logs.run.ranks import Launch
+from composable_logs.run.launch import Launch
 
 __all__ = ["Checkpointer", "watch"]
 
@@ -34,41 +38,30 @@ def watch(
 
     Call it between `backward()` and `zero_grad()`. The series are
     `<scope>/{weights,gradients}/<parameter>/{mean,std,min,max,norm}`, and `.../histogram`.
+    For a sharded module, every rank has to call it.
     """
     if interval < 1:
         raise ConfigError(f"watch's interval must be 1 or more, not {interval!r}")
     if gradient_step % interval:
         return
-    data: dict[str, Any] = {}
+    tensors = {}
     for name, parameter in module.named_parameters():
         if torch.nn.parameter.is_lazy(parameter) or not parameter.numel():
             continue
         for kind, tensor in (("weights", parameter), ("gradients", parameter.grad)):
             if tensor is not None:
-                data[f"{kind}/{name}"] = _statistics(tensor.detach().to_dense(), histograms)
+                tensors[f"{kind}/{name}"] = tensor.detach()
+    data = statistics_of(tensors, manager, scope, int(gradient_step), histograms=histograms)
     manager.write(f"{scope}/gradient_step", gradient_step, data)
 
 
-def _statistics(tensor: torch.Tensor, histogram: bool) -> dict[str, Any]:
-    """As tensors, which the manager fetches from a device in one transfer."""
-    values = tensor.abs() if tensor.is_complex() else tensor
-    values = values.to(torch.promote_types(values.dtype, torch.float32))
-    return {
-        "mean": values.mean(),
-        "std": values.std(correction=0),
-        "min": values.min(),
-        "max": values.max(),
-        "norm": torch.linalg.vector_norm(values),
-        "histogram": Histogram(values) if histogram else None,
-    }
-
-
 class Checkpointer:
-    """Saves and restores objects and the global random state, in step with the logs.
+    """Saves and restores objects and each rank's random state, in step with the logs.
 
     `objects` are by name, and each has `state_dict` and `load_state_dict` or is a
-    `torch.Generator`. A file is written whole or not at all, by rank 0 alone, into
-    `<run_dir>/checkpoints/` or `<root_dir>/<run name>/`. The last `keep` stay; None keeps all.
+    `torch.Generator`. A checkpoint is written whole or not at all, into `<run_dir>/checkpoints/`
+    or `<root_dir>/<run name>/`. It is a file that rank 0 writes, or, if an object is sharded, a
+    directory that all ranks write. The last `keep` stay; None keeps all.
     With `best`, a logged metric, so does the one at which that was at its `mode`.
     """
 
@@ -85,6 +78,7 @@ class Checkpointer:
         for name, item in objects.items():
             if not isinstance(item, torch.Generator) and not hasattr(item, "load_state_dict"):
                 raise ConfigError(f"{name!r} cannot be checkpointed: it has no load_state_dict")
+            refuse_fsdp1(name, item)
         self._manager, self._objects = manager, dict(objects)
         self._files = CheckpointFiles(manager, ".pt", keep, root_dir, best, mode)
         #: The settings that the optimisers were built with, before any checkpoint replaces them.
@@ -103,7 +97,19 @@ class Checkpointer:
 
     def write(self, epoch: int, env_step: int, gradient_step: int) -> str | None:
         """A `save_checkpoint_fn`, for a trainer that calls `save_data` itself."""
-        return self._files.write((epoch, env_step, gradient_step), self._dump)
+        counters = as_counters(epoch, env_step, gradient_step)
+        if (path := self._files.path_for(counters)) is None:
+            return None
+        if _are_sharded(self._objects):
+            return self._write_directory(counters, path)
+        side, label, others = side_of(self._manager), sorted(map(str, self._objects)), {}
+        if isinstance(side, Giver):
+            side.give(label, counters, self._random_states())
+        elif side:
+            others = side.collect(label, counters)
+        return self._files.write(
+            counters, lambda file: _single_file.write(self._state(), others, file)
+        )
 
     def restore(
         self, *, only: Collection[str] | None = None, keep_settings: bool = False
@@ -113,33 +119,53 @@ class Checkpointer:
         `only` names the objects to load. With `keep_settings`, a setting such as `lr` that an
         optimiser was built with wins over the checkpoint's, if it was another then.
 
-        It runs no code from the file. Ranks other than 0 keep their own random state.
+        It runs no code from the checkpoint. For sharded objects, every rank has to call it.
         """
         names = [only] if isinstance(only, str) else list(self._objects if only is None else only)
         for name in set(names) - self._objects.keys():
             raise ConfigError(f"only has {name!r}. {suggest(name, self._objects)}")
         counters = self._manager.restore_data()
-        if (path := restored_file(self._manager)) is None:
+        path = restored_file(self._manager)
+        chosen = {name: item for name, item in self._objects.items() if name in names}
+        if _are_sharded(chosen):
+            from composable_logs.integrations._sharded import meet_to_restore
+
+            meet_to_restore(path)
+        if path is None:
             if counters != NO_STATE:
                 raise LoggingError(f"the run's mark at epoch {counters[0]} names no checkpoint")
             return counters
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        if missing := set(names) - saved["objects"].keys():
+        self._load(path, chosen, keep_settings)
+        return counters
+
+    def _load(self, path: Path, chosen: Mapping[str, Any], keep_settings: bool) -> None:
+        rank = Launch.detect().rank
+        if path.is_dir():
+            from composable_logs.integrations._sharded import DirectoryReader
+
+            rank = torch.distributed.get_rank() if in_a_group() else rank
+            reader: FileReader | DirectoryReader = DirectoryReader(path, rank)
+        else:
+            reader = FileReader(path, rank)
+        saved, own = reader.saved, reader.own
+        if missing := chosen.keys() - saved["objects"].keys():
             raise LoggingError(f"{path} has no {', '.join(map(repr, sorted(missing)))}")
-        is_writer = Launch.detect().rank == 0
-        chosen = {name: item for name, item in self._objects.items() if name in names}
         # Before they are loaded, as tianshou takes its optimisers out of the state.
         optimizing = [name for name in chosen if _has_optimizer_state(saved["objects"][name])]
         for name, item in chosen.items():
             if not isinstance(item, torch.Generator):
-                item.load_state_dict(saved["objects"][name])
-            elif is_writer:
-                item.set_state(saved["objects"][name])
-        if is_writer:
-            _set_random_state(saved["random"])
+                item.load_state_dict(reader.state(name, Layout(item)))
+            elif own and name in own["objects"]:
+                item.set_state(own["objects"][name])
+        if own:
+            _states.set_random_state(own["random"])
+        if not self._manager._settings.append_to:
+            if not own:
+                announce(f"{path} has no random state of rank {rank}, which keeps its own")
+            elif "ranks" in saved and isinstance(side := side_of(self._manager), Collector):
+                side.expect(saved["ranks"])
         for name in optimizing:
             self._settle_settings(name, saved.get("as_built", {}).get(name), keep_settings)
-        return counters
 
     def _settle_settings(self, name: str, then: _optimizers.Settings | None, keep: bool) -> None:
         """`then` is how the object's optimisers had been built when the checkpoint was saved."""
@@ -160,13 +186,33 @@ class Checkpointer:
                 "as in restore(only=['model'])"
             )
 
-    def _dump(self, file: BinaryIO) -> None:
-        states = {
+    def _random_states(self) -> dict[str, Any]:
+        generators = {
+            name: item.get_state()
+            for name, item in self._objects.items()
+            if isinstance(item, torch.Generator)
+        }
+        return {"objects": generators, "random": _states.random_state()}
+
+    def _state(self) -> dict[str, Any]:
+        """All that this rank has to save."""
+        objects = {
             name: item.get_state() if isinstance(item, torch.Generator) else item.state_dict()
             for name, item in self._objects.items()
         }
-        more = {"random": _random_state(), "as_built": self._as_built}
-        torch.save({"objects": _loadable(states), **more}, file)
+        return {"objects": objects, "random": _states.random_state(), "as_built": self._as_built}
+
+    def _write_directory(self, counters: Counters, file: Path) -> str:
+        from composable_logs.integrations import _sharded  # torch takes a second to import its part
+
+        _sharded.meet_to_save(counters)
+        draft = _sharded.on_rank_0(partial(self._files.begin_directory, file))
+        _sharded.write(draft, self._state)
+        return str(_sharded.on_rank_0(partial(self._files.finish_directory, draft)))
+
+
+def _are_sharded(objects: Mapping[str, Any]) -> bool:
+    return any(Layout(item).is_sharded for item in objects.values())
 
 
 def _groups_in(item: Any) -> list[dict[str, Any]]:
@@ -178,30 +224,3 @@ def _has_optimizer_state(state: Any) -> bool:
     if isinstance(state, Mapping):
         return "param_groups" in state or any(map(_has_optimizer_state, state.values()))
     return isinstance(state, list | tuple) and any(map(_has_optimizer_state, state))
-
-
-def _loadable(state: Any) -> Any:
-    """`weights_only` refuses numpy's numbers, which get in with a computed learning rate."""
-    if isinstance(state, np.generic):
-        return state.item()
-    if type(state) is dict:
-        return {key: _loadable(value) for key, value in state.items()}
-    return type(state)(map(_loadable, state)) if type(state) in (list, tuple) else state
-
-
-def _random_state() -> dict[str, Any]:
-    kind, keys, *rest = np.random.get_state()
-    on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    return {
-        "python": random.getstate(),
-        "numpy": (kind, np.asarray(keys).tolist(), *rest),
-        "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state_all() if on_gpu else [],
-    }
-
-
-def _set_random_state(state: Mapping[str, Any]) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
-    torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])

@@ -108,7 +108,7 @@ def begin_with_parent(
             )
         if mark is None:
             return
-        own = mark if journal.rank else _with_own_file(mark, directory, run_dir)
+        own = (_with_rank_0s_copy if journal.rank else _with_own_file)(mark, directory, run_dir)
         if not journal.rank and _stamp(mark.file(directory)) != parent["stamp"]:
             raise LoggingError(
                 f"{mark.file(directory)} has changed since the fork chose it. Delete {run_dir}, "
@@ -151,7 +151,7 @@ def _with_own_file(mark: Mark, directory: Path, run_dir: Path) -> Mark:
     """A copy, not a link: a trainer that writes a file in place would change both runs."""
     if (file := mark.file(directory)) is None:
         return mark
-    inside = mark.path_in_run or os.path.join("checkpoints", file.name)
+    inside = _place_of_copy(mark, file)
     disk.make_dir((copy := run_dir / inside).parent)
     try:
         if file.is_dir():
@@ -163,6 +163,19 @@ def _with_own_file(mark: Mark, directory: Path, run_dir: Path) -> Mark:
     for path in (*copy.rglob("*"), copy, copy.parent):
         disk.sync(path)
     return replace(mark, path=str(copy), path_in_run=inside)
+
+
+def _with_rank_0s_copy(mark: Mark, directory: Path, run_dir: Path) -> Mark:
+    """Rank 0 has copied a checkpoint that the ranks share, and the parent may delete its own."""
+    shared = {one.path for one in StoredRun(directory, Manifest.read(directory)).marks()}
+    if (file := mark.file(directory)) is None or mark.path not in shared:
+        return mark
+    inside = _place_of_copy(mark, file)
+    return replace(mark, path=str(run_dir / inside), path_in_run=inside)
+
+
+def _place_of_copy(mark: Mark, file: Path) -> str:
+    return mark.path_in_run or os.path.join("checkpoints", file.name)
 
 
 class _Inheritance:

@@ -108,8 +108,8 @@ def test_without_backends_only_a_root_dir_gets_checkpoints():
     assert kept(Path("big", log.run_dir.name)) == [1, 2]
 
 
-def test_other_ranks_write_nothing_and_keep_their_random_state(monkeypatch):
-    with support.manager("csv") as log:
+def test_a_rank_that_is_not_in_a_checkpoint_keeps_its_random_state(monkeypatch):
+    with support.manager("csv", patience_secs=0.1) as log:
         checkpoints = Checkpointer(log, {})
         checkpoints.save(1, 1, 1)
         monkeypatch.setenv("RANK", "1")
