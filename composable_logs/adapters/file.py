@@ -1,14 +1,13 @@
 """d3rlpy's files, written straight from its calls."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from composable_logs.adapters.combine import NoopAdapter
 from composable_logs.adapters.protocols import gradients
 from composable_logs.core import disk
 from composable_logs.core.media import Histogram
-from composable_logs.core.options import PathText
+from composable_logs.core.options import PathText, local_path
 from composable_logs.core.values import as_text
 from composable_logs.formats import metric_files
 from composable_logs.run.params import plain_params
@@ -21,7 +20,7 @@ class FileAdapter(NoopAdapter):
         super().__init__()
         self._algo = algo
         self._logdir = os.fspath(logdir)
-        self._dir = Path(logdir).absolute()
+        self._dir = local_path("logdir", logdir).absolute()
         disk.make_dir(self._dir)
         self._files = metric_files.MetricFiles(self._dir)
         self._ends_whole: set[str] = set()
@@ -57,6 +56,7 @@ class FileAdapterFactory:
     """Makes a `FileAdapter` for `<root_dir>/<experiment_name>`."""
 
     def __init__(self, root_dir: PathText = "d3rlpy_logs") -> None:
+        local_path("root_dir", root_dir)
         self._root_dir = root_dir
 
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> FileAdapter:

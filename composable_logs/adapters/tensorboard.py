@@ -1,14 +1,13 @@
 """A TensorBoard run, written straight from d3rlpy's calls."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 from composable_logs.adapters.combine import NoopAdapter
 from composable_logs.adapters.protocols import gradients
 from composable_logs.core import disk
 from composable_logs.core.media import Histogram
-from composable_logs.core.options import PathText
+from composable_logs.core.options import PathText, local_path
 from composable_logs.core.record import Value
 from composable_logs.core.values import as_text
 from composable_logs.formats import events
@@ -21,7 +20,7 @@ class TensorboardAdapter(NoopAdapter):
     def __init__(self, root_dir: PathText, experiment_name: str, algo: Any = None) -> None:
         super().__init__()
         self._algo = algo
-        directory = Path(root_dir, "runs", experiment_name).absolute()
+        directory = (local_path("root_dir", root_dir) / "runs" / experiment_name).absolute()
         disk.make_dir(directory)
         self._path = directory / events.new_file_name(directory)
         disk.append(self._path, events.version_frame())
@@ -45,7 +44,7 @@ class TensorboardAdapterFactory:
     """Makes a `TensorboardAdapter` for `<root_dir>/runs/<experiment_name>`."""
 
     def __init__(self, root_dir: PathText = "tensorboard_logs") -> None:
-        self._root_dir = root_dir
+        self._root_dir = local_path("root_dir", root_dir)
 
     def create(
         self, algo: Any = None, experiment_name: str | None = None, n_steps_per_epoch: int = 0

@@ -98,7 +98,7 @@ class LoadedSweep:
         damaged, the ignored, those without the metric and, unless asked for, the unfinished.
         """
         given = {"value": value, "statistic": statistic}
-        checked("", given, {"value": Pick, "statistic": Statistic})
+        value, statistic = checked("", given, {"value": Pick, "statistic": Statistic}).values()
         groups, found = self._read(metric, over, by, unfinished)
         values: list[list[float]] = [[] for _ in groups]
         spoilt = []

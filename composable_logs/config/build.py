@@ -12,7 +12,7 @@ import hydra.utils
 from hydra.errors import InstantiationException
 from omegaconf import OmegaConf
 
-from composable_logs.config.job import job_from_text
+from composable_logs.config.job import current_job
 from composable_logs.core.base import BaseLogger, LazyLogger
 from composable_logs.core.errors import ConfigError, suggest
 from composable_logs.core.options import CHILD_SCHEMA
@@ -30,8 +30,7 @@ def build_manager(
     loggers: Any = None, job: str | None = None, params: Any = None, **options: Any
 ) -> LoggerManager:
     """The `_target_` of `logging`. It opens the run, so that whatever is wrong shows at once."""
-    manager = assemble(loggers, job_from_text(job) if job else Job(), params, options)
-    return manager.__enter__()
+    return assemble(loggers, current_job(job, params), params, options).__enter__()
 
 
 def assemble(
@@ -44,13 +43,15 @@ def assemble(
     """
     if "training_interval" in options:
         raise ConfigError("logging.training_interval is not a key. Type logging.train_interval")
-    options = checked("logging.", {key: _plain(value) for key, value in options.items()}, SCHEMA)
-    nodes = _checked_children(_plain(loggers) or {}, "logger.", job)
+    options = checked("logging.", {key: plain(value) for key, value in options.items()}, SCHEMA)
+    nodes = _checked_children(plain(loggers) or {}, "logger.", job)
+    if (source := str(options.get("restore_from"))) not in nodes and source.lower() in nodes:
+        options["restore_from"] = source.lower()
     children = {name: _build(node, f"logger.{name}", job, dry) for name, node in nodes.items()}
     return LoggerManager(children, params=params, _job=job, **options)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
 
@@ -61,10 +62,24 @@ def _checked_children(nodes: Any, prefix: str, job: Job) -> dict[str, dict[str, 
             "command line, or '- override /logger: [csv, tensorboard]' in a defaults list"
         )
     selected = {str(k): v for k, v in nodes.items() if isinstance(v, Mapping) and "_target_" in v}
-    for name, node in nodes.items():
-        if name not in selected and node is not None:
+    found = {}
+    for name, node in ((str(name), node) for name, node in nodes.items() if node is not None):
+        if name in selected:
+            found[name] = _checked_child(dict(node), prefix + name, job)
+        elif _is_group(name, node):
+            members = _checked_children(node, f"{prefix}{name}.", job)
+            found[name] = {"_target_": LoggerManager, "loggers": members}
+        else:
             _check_deselected(f"{prefix}{name}", node, {*selected, *_built_in_backends()}, job)
-    return {name: _checked_child(dict(node), prefix + name, job) for name, node in selected.items()}
+    return found
+
+
+def _is_group(name: str, node: Any) -> bool:
+    """Whether it holds backends, as `logger.more` does after `logger@logger.more: csv`."""
+    if not isinstance(node, Mapping) or name in _built_in_backends():
+        return False
+    inner = ((str(key), item) for key, item in node.items() if isinstance(item, Mapping))
+    return any("_target_" in item or _is_group(key, item) for key, item in inner)
 
 
 def _check_deselected(key: str, node: Any, known: set[str], job: Job) -> None:
@@ -146,9 +161,14 @@ def _build(node: dict[str, Any], key: str, job: Job, dry: bool) -> Any:
     if ours and arguments.get("log_dir"):
         arguments["log_dir"] = str(Path(job.launch_dir, arguments["log_dir"]))
     try:
-        child = hydra.utils.instantiate({"_convert_": "all", **arguments})
-    except InstantiationException as error:
-        cause = Secrets().mask_text(str(error.__cause__ or error))
+        if ours and arguments.keys() & _HYDRA_KEYS == {"_target_"}:
+            # Its keys are checked and plain. Hydra 1.4 would ask the app to whitelist it.
+            child = target(**{k: v for k, v in arguments.items() if k != "_target_"})
+        else:
+            child = hydra.utils.instantiate({"_convert_": "all", **arguments})
+    except Exception as error:  # only Hydra 1.3 wraps what a target raises
+        is_wrapped = isinstance(error, InstantiationException) and error.__cause__
+        cause = Secrets().mask_text(str(error.__cause__ if is_wrapped else error))
         raise ConfigError(f"{key} cannot be built: {cause}") from None
     if rest := {k: v for k, v in options.items() if k not in arguments}:
         child = child if isinstance(child, BaseLogger) else as_backend(child) or child

@@ -1,6 +1,7 @@
 """What is on offer on the search path, and what a config would do, for the command line."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,11 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from composable_logs.children.child import Child
+from composable_logs.config.build import plain
 from composable_logs.config.compose import compose, config_loader, from_config
+from composable_logs.config.live import home_of
 from composable_logs.config.presets import check_preset_files, config_bytes
+from composable_logs.config.standalone import usual_config
 from composable_logs.core.errors import ConfigError, suggest
 from composable_logs.core.options import CHILD_SCHEMA, INTERVALS, PathText
 from composable_logs.manager.manager import LoggerManager
@@ -65,15 +69,24 @@ class Plan:
 def plan(overrides: Sequence[str], dirs: Sequence[PathText], name: str) -> Plan:
     """Compose and check a config, and write nothing."""
     config = compose(overrides, dirs, name)
+    if home_of(config) == "composable_logs":
+        config = usual_config(plain(config.composable_logs), os.getcwd())
     manager = from_config(config, overrides, dry=True)
     nodes: Any = OmegaConf.to_container(config.logging.loggers or OmegaConf.create(), resolve=True)
     secrets = manager._settings.secrets
     own = {
         child: plain_params({k: v for k, v in node.items() if _is_own(k, v)}, secrets)
-        for child, node in nodes.items()
-        if node
+        for child, node in _backends(nodes)
     }
     return Plan(manager, manager._children(), own)
+
+
+def _backends(nodes: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, node in nodes.items():
+        if isinstance(node, dict) and "_target_" in node:
+            yield prefix + name, node
+        elif isinstance(node, dict):
+            yield from _backends(node, f"{prefix}{name}/")
 
 
 def _is_own(key: str, value: Any) -> bool:

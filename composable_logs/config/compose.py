@@ -16,10 +16,12 @@ from yaml import YAMLError
 
 from composable_logs.config.build import assemble
 from composable_logs.config.job import describe_job
+from composable_logs.config.live import home_of
 from composable_logs.config.presets import check_preset_files, check_presets, presets_in
 from composable_logs.core.errors import ConfigError, suggest
 from composable_logs.core.options import CHILD_SCHEMA, PathText
 from composable_logs.manager.manager import SCHEMA, LoggerManager
+from composable_logs.run.job import Job
 
 
 def compose_logger(
@@ -54,7 +56,8 @@ def compose(
         # First, since Hydra's own complaints about a faulty preset do not name the cause.
         check_preset_files(presets_in(overrides), loader.get_sources())
         config = loader.load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
-        check_presets(config, config.hydra)
+        if home_of(config) != "composable_logs":  # else its presets are the app's own
+            check_presets(config, config.hydra)
     except (HydraException, OmegaConfBaseException, YAMLError, UnicodeError) as error:
         raise ConfigError(_explained(error, loader)) from None
     with open_dict(config):
@@ -67,7 +70,7 @@ def _explained(error: Exception, loader: ConfigLoaderImpl) -> str:
     message = str(error).partition("Config search path")[0].strip()
     if found := re.search(r"Could not (?:load|find) '(logger|preset)/([^']*)'", message):
         options = loader.get_group_options(found[1])
-        return f"there is no {found[1]} {found[2]!r}. {suggest(found[2], options)}"
+        return f"there is no {found[1]} {found[2]!r}. {suggest(found[2].lower(), options)}"
     if found := re.search(r"Could not override '(logging\.|logger\.\w+\.)(\w+)'", message):
         keys = {*(SCHEMA if found[1] == "logging." else CHILD_SCHEMA)} - {"training_interval"}
         if found[2] not in keys:
@@ -76,15 +79,15 @@ def _explained(error: Exception, loader: ConfigLoaderImpl) -> str:
 
 
 def from_config(
-    config: DictConfig, overrides: Sequence[str], params: Any = None, *, dry: bool = False
+    config: DictConfig, job: Job | Sequence[str], params: Any = None, *, dry: bool = False
 ) -> LoggerManager:
-    """A manager that has written nothing yet."""
+    """A manager that has written nothing yet. `job` may be just the overrides of `config`."""
     if "logging" not in config:
         raise ConfigError("the config has no logging key. Add composable_logs to its defaults list")
     try:
         skipped = ("_target_", "_recursive_", "loggers", "job")
         options = {key: config.logging[key] for key in config.logging if key not in skipped}
-        job = describe_job(config, tuple(overrides))
+        job = job if isinstance(job, Job) else describe_job(config, tuple(job))
         return assemble(config.logging.loggers, job, params, options, dry=dry)
     except OmegaConfBaseException as error:
         raise ConfigError(str(error)) from None

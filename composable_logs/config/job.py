@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -11,28 +12,96 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from composable_logs.config.callback import CloseRuns
+from composable_logs.config.live import (
+    app_config,
+    as_composed,
+    being_instantiated,
+    home_of,
+    with_history,
+)
 from composable_logs.config.presets import check_presets
+from composable_logs.core.errors import ConfigError, announce, warn
 from composable_logs.core.schema import checked
 from composable_logs.run.job import Job, split_params
+from composable_logs.run.params import is_stand_in
 from composable_logs.run.redact import Redactor
 from composable_logs.run.secrets import Secrets
 from composable_logs.run.settings import RUN_SCHEMA
 
 
 def job_as_text(config: DictConfig) -> str:
-    """As JSON with no dollar sign, so that nothing in it is ever taken for an interpolation."""
-    if "preset" in config or HydraConfig.initialized():
+    """The resolver. Its text is all that a manager gets whose node has left the config."""
+    if (home := home_of(config)) is None:
+        raise ConfigError(
+            "composable_logs has to be at the top of the app's config, with no @ in the defaults "
+            "list. If the app has a logging, logger or preset of its own, list "
+            "composable_logs_standalone in its place, and instantiate cfg.composable_logs"
+        )
+    if home == "logging" and ("preset" in config or HydraConfig.initialized()):
         check_presets(config, HydraConfig.get() if HydraConfig.initialized() else None)
-    return json.dumps(vars(describe_job(config))).replace("$", "\\u0024")
+    job = describe_job(config)
+    if (composed := as_composed(config)) is not None:
+        job = with_history(job, describe_job(composed))
+    return _as_text(job)
 
 
-def job_from_text(text: str) -> Job:
-    return Job(**json.loads(text))
+def _as_text(job: Job) -> str:
+    """JSON with no dollar sign to start an interpolation, and no space for YAML to fold it at."""
+    return json.dumps(vars(job), separators=(",", ":")).replace("$", "\\u0024")
+
+
+def job_of_node(logging: DictConfig) -> str | None:
+    """The node's `job`, brought up to date, for a manager that is built later or elsewhere."""
+    text: str | None = logging.get("job")
+    config = app_config(logging)
+    return text if not text or config is None else _as_text(_updated(text, config))
+
+
+def current_job(text: str | None, given_params: Any = None) -> Job:
+    """The job of a manager that is being built, with the params that its config has by now.
+
+    The text may be old: a config can be resolved, and then changed, copied or saved.
+    """
+    if not text:
+        return Job()
+    if (config := app_config(being_instantiated())) is not None:
+        return _updated(text, config)
+    job = Job(**json.loads(text))
+    if job.params and given_params is None:
+        announce(
+            "the logging node was instantiated apart from its config, so the run has the params "
+            "that the config had when it was resolved. If they have changed since, pass them: "
+            "instantiate(node, params=...)"
+        )
+    return job
+
+
+def _updated(text: str, config: DictConfig) -> Job:
+    then, now = Job(**json.loads(text)), describe_job(config)
+    _warn_of_random_params(config, now)
+    # A worker that was handed the config knows nothing of the launch.
+    launch = now if HydraConfig.initialized() else then
+    return with_history(replace(launch, params=now.params, volatile=now.volatile), then)
+
+
+def _warn_of_random_params(config: DictConfig, job: Job) -> None:
+    """Those from a resolver with no cache, which the app will get other values of."""
+
+    def read(key: str) -> Any:
+        value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
+        return value if isinstance(value, int | float | str) else None
+
+    drawn = (k for k, v in job.volatile.items() if not is_stand_in(v) and "${" not in str(v))
+    if keys := [key for key in drawn if read(key) != read(key)]:
+        warn(
+            f"each reading of {', '.join(keys)} gives another value, so the stored one is not the "
+            "one that the app uses. Register the resolver with use_cache=True"
+        )
 
 
 def describe_job(config: DictConfig, more_overrides: tuple[str, ...] = ()) -> Job:
-    keys = "secret_keys", "public_keys"
-    given = {key: OmegaConf.select(config, f"logging.{key}", default=None) or [] for key in keys}
+    keys, home = ("secret_keys", "public_keys"), home_of(config) or "logging"
+    given = {key: OmegaConf.select(config, f"{home}.{key}", default=None) or [] for key in keys}
     secrets = Secrets(**checked("logging.", given, RUN_SCHEMA))
     job, overrides = Job(), list(more_overrides)
     job.params, job.volatile = split_params(config, secrets)

@@ -1,8 +1,12 @@
 """The settings that each child may have of its own."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, get_type_hints
+
+from composable_logs.core.errors import ConfigError
 
 PathText: TypeAlias = str | os.PathLike[str]
 Reducer: TypeAlias = Literal["last", "mean", "min", "max", "sum"]
@@ -31,3 +35,16 @@ CHILD_SCHEMA = {
     "exclude_arrays": bool,
     **get_type_hints(RouteOptions),
 }
+
+#: With one slash, since `Path` drops the second. One letter alone is a drive on Windows.
+_URL = re.compile(r"([A-Za-z][\w+.-]+(?:::[\w+.-]+)*):/")
+
+
+def local_path(key: str, path: PathText) -> Path:
+    """The setting `key` as a path. A URL would become a local folder such as `gs:`."""
+    if url := _URL.match(os.fspath(path)):
+        raise ConfigError(
+            f"{key} is a {url[1]}:// address, and only paths are supported. Give a directory on a "
+            "local or mounted file system"
+        )
+    return Path(path)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from composable_logs.core.errors import ConfigError, suggest
+from composable_logs.core.options import local_path
 
 _WORDS = {
     int: "a whole number, 0 or more",
@@ -19,7 +20,10 @@ _WORDS = {
 
 
 def checked(prefix: str, given: Mapping[str, Any], hints: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as their annotated types. Every number among our settings is 0 or more."""
+    """The settings as their annotated types, and each choice in its own letter case.
+
+    Every number among our settings is 0 or more, and every path is on a file system.
+    """
     result = {}
     for key, value in given.items():
         if key not in hints:
@@ -31,6 +35,9 @@ def checked(prefix: str, given: Mapping[str, Any], hints: Mapping[str, Any]) -> 
             raise ConfigError(
                 f"{prefix}{key} must be {_describe(hints[key])}, not {value!r}"
             ) from None
+        is_path = os.PathLike[str] in typing.get_args(hints[key])
+        if is_path and isinstance(value, str | os.PathLike):
+            local_path(f"{prefix}{key}", value)
     return result
 
 
@@ -43,8 +50,8 @@ def _fit(value: Any, hint: Any) -> Any:
             except TypeError:
                 continue
     elif origin is Literal:
-        if isinstance(value, str) and value in arguments:
-            return value
+        if isinstance(value, str) and value.lower() in arguments:
+            return value.lower()
     elif origin in (int, float):
         is_number = hasattr(value, "__float__") and not isinstance(value, bool)
         if is_number and value >= 0 and (origin is float or value % 1 == 0):

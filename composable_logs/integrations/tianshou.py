@@ -11,8 +11,9 @@ from tianshou.highlevel.logger import LoggerFactory
 
 from composable_logs.config.build import build_manager
 from composable_logs.config.compose import compose
+from composable_logs.config.job import job_of_node
 from composable_logs.core.errors import ConfigError
-from composable_logs.core.options import PathText
+from composable_logs.core.options import PathText, local_path
 from composable_logs.manager.manager import LoggerManager
 
 __all__ = ["TianshouLoggerFactory"]
@@ -51,6 +52,7 @@ class TianshouLoggerFactory(LoggerFactory):
             if options.get(key):
                 raise ConfigError(f"logging.{key} needs a trainer that can resume; this API cannot")
         options["experiment_name"] = options.get("experiment_name") or experiment_name
+        local_path("log_dir", log_dir)
         manager = build_manager(params=_params(config_dict or {}), **options)
         if (config_dict or {}).get("experiment_config", {}).get("train"):
             atexit.register(_close_if_unfinished, manager)
@@ -86,6 +88,7 @@ def _close_if_unfinished(manager: LoggerManager) -> None:
 def _options(logging: DictConfig) -> dict[str, Any]:
     """Resolved here: the process that unpickles the factory may know nothing of the Hydra job."""
     options: Any = OmegaConf.to_container(logging, resolve=True)
+    options["job"] = job_of_node(logging)
     return {key: value for key, value in options.items() if key not in ("_target_", "_recursive_")}
 
 

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from pathlib import Path
 from typing import Any, Self, Unpack
 
 from composable_logs.attempt.alone import Alone
@@ -10,7 +9,7 @@ from composable_logs.core.backend import BackendHooks, Status
 from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.gate import is_scoped
 from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters, save_is_due
-from composable_logs.core.options import PathText, RouteOptions
+from composable_logs.core.options import PathText, RouteOptions, local_path
 from composable_logs.core.record import Record, as_step, split_step_type
 from composable_logs.core.values import as_text, convert, flatten
 
@@ -38,7 +37,7 @@ class Backend(BackendHooks):
         super().__init__(
             train_interval, test_interval, update_interval, info_interval, exclude_arrays, **options
         )
-        self._dir = None if log_dir is None else Path(log_dir).absolute()
+        self._dir = None if log_dir is None else local_path("log_dir", log_dir).absolute()
         self._starting = threading.RLock()
         self._alone: Alone | None = None
         self._last_save = -1

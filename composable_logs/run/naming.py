@@ -12,11 +12,13 @@ from composable_logs.core.errors import ConfigError
 from composable_logs.run.secrets import MASK
 from composable_logs.run.settings import RunSettings
 
-_NOT_THE_EXPERIMENT = re.compile(r"[+~]*(logging|logger|preset|hydra)([./@=]|$)")
+_NOT_THE_EXPERIMENT = re.compile(r"[+~]*(logging|logger|preset|hydra|composable_logs)([./@=]|$)")
 
 
 def run_name(experiment: str, overrides: Sequence[str], settings: RunSettings) -> str:
-    """`<experiment>[_<overrides>][_<timestamp>]`."""
+    """`<experiment>[_<overrides>][_<timestamp>]`, unless the settings give a name."""
+    if settings.run_name:
+        return _short(re.sub(r"^\.|[/\\\0-\x1f]+", "_", settings.run_name), 220)
     parts = [_short(re.sub(r"^[.-]|[^\w.-]+", "_", experiment), 80) or "run"]
     # Only characters that a shell and Hydra both take unquoted, as in `logging.resume=<name>`.
     words = [

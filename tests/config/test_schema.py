@@ -1,11 +1,15 @@
+import json
 import os
 import re
 import sys
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import support
 
 import composable_logs as cl
+from composable_logs import adapters
 
 
 @pytest.mark.parametrize(
@@ -100,3 +104,70 @@ def test_every_kind_of_child_from_yaml(monkeypatch, tmp_path):
     assert (log.loggers[0].label, log.loggers[0].seen) == ("hi", [(2, {"a": 2})])
     assert support.points(tmp_path / "d3" / log.run_dir.name)["train/a"] == [(1, 1), (3, 3)]
     assert support.points(log.run_dir, "group/csv") == {"train/a": [(3, 6)], "train/b": [(3, 0)]}
+
+
+def test_a_second_child_of_one_kind():
+    more = "+logger@logger.more=csv", "logger.more.csv.interval=2"
+    with cl.compose_logger("logger=[csv]", *more) as log:
+        for step in range(4):
+            log.log({"x": step}, step)
+    rows = [len(pd.read_csv(log.run_dir / name / "metrics.csv")) for name in ("csv", "more/csv")]
+    assert rows == [4, 2]
+    with pytest.raises(cl.ConfigError, match=r"logger\.more\.csv\.intervall is not a setting"):
+        cl.compose_logger(more[0], "+logger.more.csv.intervall=2")
+
+
+def test_letter_case_does_not_matter_in_a_choice(capsys):
+    overrides = (
+        "logging.timestamp=NONE logging.reduce=Mean logging.interval=2 logging.ranks=Zero "
+        "logging.on_error=RAISE logger.console.format=JSON logger.csv.reduce={x:MAX}"
+    )
+    for seed, source in enumerate(("Latest", "CSV")):
+        more = f"logging.restore_from={source}", f"logging.root_dir=logs/{seed}"
+        with cl.compose_logger(*overrides.split(), *more, params={"seed": seed}) as log:
+            for step, x in enumerate((0, 4, 2)):
+                log.log({"x": x}, step)
+    assert log.run_dir.name == "run"
+    last = [support.points(log.run_dir, source)["x"][-1] for source in ("csv", "tensorboard")]
+    assert last == [(2, 4), (2, 3)]
+    assert json.loads(capsys.readouterr().out.splitlines()[0])
+    assert cl.ConsoleLogger(format="Text").format == "text"
+    assert cl.load_sweep("logs").summary("x", value="MAX", statistic="Mean").n.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(f"logging.{key}" for key in ("root_dir", "resume", "append_to", "fork_from")),
+        "logger.csv.root_dir",
+        "logger.csv.log_dir",
+    ],
+)
+def test_a_url_is_refused_as_a_directory(key):
+    with pytest.raises(cl.ConfigError, match=f"{key} is a gs:// address"):
+        cl.compose_logger(f"++{key}=gs://x")
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize("url", ["s3://x/y", Path("s3://x/y"), "simplecache::s3://x"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda url: cl.LoggerManager([cl.CsvLogger()], root_dir=url),
+        lambda url: cl.CsvLogger(root_dir=url),
+        cl.CsvLogger,
+        adapters.FileAdapterFactory,
+        adapters.TensorboardAdapterFactory,
+        lambda url: adapters.FileAdapter(None, url),
+        lambda url: adapters.TensorboardAdapter(url, "name"),
+    ],
+)
+def test_a_url_is_refused_from_python_too(build, url):
+    with pytest.raises(cl.ConfigError, match="s3:// address"):
+        build(url)
+    assert not os.listdir()
+
+
+def test_a_colon_in_a_path_makes_no_url():
+    with cl.compose_logger("logging.root_dir='12:30/a:/b'", "logging.run_name='../a b'") as log:
+        assert log.run_dir == Path("12:30/a:/b/_._a b").absolute()

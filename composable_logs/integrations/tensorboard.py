@@ -1,0 +1,93 @@
+"""For scripts that are written against TensorBoard's writer: `SummaryWriter("runs/name")`."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from composable_logs.core.options import PathText, local_path
+from composable_logs.integrations._summaries import Summaries
+from composable_logs.loggers.csv import CsvLogger
+from composable_logs.loggers.tensorboard import TensorboardLogger
+from composable_logs.manager.manager import LoggerManager
+
+__all__ = ["SummaryWriter"]
+
+
+class SummaryWriter(Summaries):
+    """The calls of torch's `SummaryWriter`, written to a run.
+
+    Given a directory, it makes a run there that keeps every call in CSV and TensorBoard files, and
+    `options` are the keywords of `LoggerManager`. Given a manager, it logs through that one.
+    """
+
+    def __init__(self, log_dir: PathText | LoggerManager | None = None, **options: Any) -> None:
+        if isinstance(log_dir, LoggerManager) and options:
+            raise TypeError(f"give {', '.join(options)} to the manager, not to the SummaryWriter")
+        #: For what a writer cannot do, such as `save_data`.
+        self.manager = log_dir if isinstance(log_dir, LoggerManager) else _manager(log_dir, options)
+        self.log_dir = str(self.manager.run_dir)
+        super().__init__(lambda data, step: self.manager.log(data, 0 if step is None else step))
+
+    def get_logdir(self) -> str:
+        return self.log_dir
+
+    def add_scalar(self, tag: str, scalar_value: Any, global_step: int | None = None) -> None:
+        super().add_scalar(tag, _scalar(tag, scalar_value), global_step)
+
+    def add_scalars(
+        self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: int | None = None
+    ) -> None:
+        values = {tag: _scalar(tag, value) for tag, value in tag_scalar_dict.items()}
+        super().add_scalars(main_tag, values, global_step)
+
+    def add_hparams(
+        self,
+        hparam_dict: Mapping[str, Any],
+        metric_dict: Mapping[str, Any],
+        *,
+        global_step: int | None = None,
+    ) -> None:
+        """Both go into this run, where torch's writer would make another."""
+        self.manager.log_params(hparam_dict)
+        for tag, value in metric_dict.items():
+            self.add_scalar(tag, value, global_step)
+
+    def flush(self) -> None:
+        self.manager.flush()
+
+    def close(self) -> None:
+        self.manager.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.manager.__exit__(kind, error, traceback)
+
+
+def _manager(log_dir: PathText | None, options: dict[str, Any]) -> LoggerManager:
+    usual: dict[str, Any] = {
+        "loggers": [CsvLogger(), TensorboardLogger()],
+        "root_dir": "runs",
+        "experiment_name": Path(sys.argv[0]).stem,
+        "interval": 0,
+    }
+    if log_dir:
+        directory = local_path("log_dir", log_dir).expanduser().resolve()
+        usual |= {"root_dir": directory.parent, "run_name": directory.name}
+    return LoggerManager(**usual | options)
+
+
+def _scalar(tag: str, value: Any) -> Any:
+    """A vector environment gives an array of one return, which `log` would leave out."""
+    if not (shape := np.shape(value)):
+        return value
+    if np.prod(shape) != 1:
+        raise ValueError(f"{tag!r} is no scalar: its shape is {tuple(shape)}")
+    return value.item() if hasattr(value, "item") else np.asarray(value).item()
