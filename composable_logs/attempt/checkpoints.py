@@ -17,7 +17,7 @@ from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, GateStat
 from composable_logs.journal.history import History
 from composable_logs.readers.stored import StoredRun
 from composable_logs.restore import gates
-from composable_logs.restore.choice import Choice, Votes, choose, marked_at
+from composable_logs.restore.choice import Choice, Votes, choose, marked_at, still_there
 from composable_logs.restore.lookup import best_mark
 from composable_logs.restore.rewind import ForkPoint, Rewind
 from composable_logs.run.ranks import ranks_in
@@ -45,6 +45,8 @@ class Checkpoints:
         self.beginning = 0
         #: The stores that were added to a finished run, and could not be filled at close.
         self.left_unfilled: list[str] = []
+        #: Whether a trainer has answered SIGTERM by saving and returning as if it were done.
+        self.stopped_early = False
         recorder.before_rewind = self._warn_of_surprises
 
     # Restoring
@@ -65,7 +67,7 @@ class Checkpoints:
         history = recorder.history()
         votes = self._votes(history)
         if run.rank and self.origin is not Origin.SAVED:
-            self._plan_return_to(_as_rank_0(run.attempt["restored"], history), history, votes)
+            self._plan_return_to(_as_rank_0(run, history), history, votes)
             return
         mark, warning = self._choose(run, history, votes)
         if warning:
@@ -87,7 +89,12 @@ class Checkpoints:
             asked = None
         if isinstance(asked, str):
             return Choice(best_mark(run.dir, run.manifest, history))
-        return choose(history.marks, votes, policy, asked, self._ranks(run))
+        choice = choose(history.marks, votes, policy, asked, self._ranks(run))
+        # Only a trainer's marks have a step. Its callbacks may save a file just to upload it.
+        if choice.mark and choice.mark.step is not None and run.stored.status != "finished":
+            kept = still_there(choice.mark, history.marks, partial(is_gone, run.dir), asked)
+            return kept if kept.mark != choice.mark else choice
+        return choice
 
     def resume_at(self, counters: Counters, step: int | None) -> None:
         self.consulted = True
@@ -100,6 +107,14 @@ class Checkpoints:
         self._plan_return_to(
             marked_at(history.marks, counters) or mark, history, self._votes(history)
         )
+
+    def return_to(self, mark: Mark | None) -> None:
+        """Go back to a mark of this attempt, whatever others have the same counters."""
+        self.consulted = True
+        if self._run is None:
+            self._recorder.stand_at(mark, {})
+        else:
+            self._plan_return_to(mark, self._recorder.history(), {})
 
     def _plan_return_to(self, mark: Mark | None, history: History, votes: Votes) -> None:
         recorder, self.origin = self._recorder, Origin.RESTORED
@@ -192,6 +207,8 @@ class Checkpoints:
         Returns the run's status. Only opening and closing an interrupted run does not finish it.
         """
         recorder = self._recorder
+        if self.stopped_early and status == "finished":
+            status = "interrupted"
         is_new_fork = self._run and self._run.manifest.parent and not self._previous
         if is_new_fork:  # its backends get the parent's history, however it ends
             self.consulted = True
@@ -263,10 +280,23 @@ def _own_vote(backend: Any) -> Mark | None:
     return replace(Mark.of_counters(counters), path=path)
 
 
-def _as_rank_0(restored: dict[str, Any] | None, history: History) -> Mark | None:
-    """This rank's mark of the checkpoint that rank 0 has chosen."""
-    if not restored:
+def is_gone(run_dir: Path, mark: Mark) -> bool:
+    """Whether a mark names a local checkpoint that does not exist."""
+    file = mark.file(run_dir)
+    return file is not None and "://" not in str(mark.path) and not file.exists()
+
+
+def _as_rank_0(run: Run, history: History) -> Mark | None:
+    """This rank's mark of the checkpoint that rank 0 has chosen.
+
+    It keeps its own path only if that is a file of this rank's: all must load the same weights.
+    """
+    if not (restored := run.attempt["restored"]):
         return None
     theirs = Mark.from_json(restored)
     own = marked_at(history.marks, theirs.counters) or theirs
-    return own if own.path else replace(own, path=theirs.path, path_in_run=theirs.path_in_run)
+    if own.path == theirs.path:
+        return own
+    if own.path and all(own.path != m.path for m in StoredRun(run.dir, run.manifest).marks()):
+        return own
+    return replace(own, path=theirs.path, path_in_run=theirs.path_in_run)

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from composable_logs.attempt.checkpoints import is_gone
+from composable_logs.attempt.recorder import Phase
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.mark import NO_STATE
+from composable_logs.core.mark import Mark
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.readers.stored import StoredRun
@@ -28,6 +30,14 @@ def is_first_training(manager: LoggerManager) -> bool:
 
 def is_appending(manager: LoggerManager) -> bool:
     return bool(manager._settings.append_to)
+
+
+def is_closed(manager: LoggerManager) -> bool:
+    return manager._ready().recorder.phase in (Phase.CLOSING, Phase.CLOSED)
+
+
+def every_rank_writes(manager: LoggerManager) -> bool:
+    return manager._settings.ranks == "all"
 
 
 def step_of_checkpoint(manager: LoggerManager, loaded_from: str | None = None) -> int:
@@ -58,7 +68,7 @@ def start_at(manager: LoggerManager, loaded: Progress | None) -> None:
     if loaded is not None:
         manager.resume_at(*loaded[:3], step=loaded.step)
     elif is_first_training(manager) and run is not None and run.has_a_past:
-        manager.resume_at(*NO_STATE)
+        go_back(manager, None)
     _trained.add(manager)
 
 
@@ -72,6 +82,42 @@ def log_as_of(manager: LoggerManager, data: Any, step: int, trainer_step: int) -
         pipeline.take_carefully(stream, data, as_step(step), trainer_step)
 
 
+def log_at_next_step(manager: LoggerManager, data: Any) -> None:
+    """`log`, one past the highest step so far. Marks store that step, so a resume counts on."""
+    pipeline = manager._ready(to_log=True).recorder.pipeline
+    stream = pipeline.stream(DEFAULT_SCOPE, DEFAULT_AXIS, "interval")
+    with pipeline.lock:
+        step = int(max(stream.top, -1)) + 1
+        manager.log(data, step)
+        if stream.top < step:  # an interval has skipped the call, which counts all the same
+            stream.state, stream.top = (step, *stream.state[1:]), step
+
+
+def repeat_mark(manager: LoggerManager) -> Mark | None:
+    """A place to `go_back` to, between two trainings. It names the checkpoint of the last mark.
+
+    It has no step, as the next training may count from zero and none of that belongs to it.
+    """
+    recorder = manager._ready().recorder
+    if recorder.phase is not Phase.WRITING:  # there is nothing to keep
+        return recorder.mark
+    path = manager.checkpoint_path
+    manager.mark_checkpoint(*manager._counters(), lambda *_: path)
+    return recorder.mark
+
+
+def go_back(manager: LoggerManager, beginning: Mark | None) -> None:
+    """To this very mark. With none, the run starts again from zero."""
+    attempt = manager._ready()
+    with attempt.recorder.call("resume_at"):
+        attempt.checkpoints.return_to(beginning)
+
+
+def note_early_stop(manager: LoggerManager, stopped_early: bool) -> None:
+    """If so, the run ends `interrupted`, though the program goes on to its end."""
+    manager._ready().checkpoints.stopped_early = stopped_early
+
+
 def mark(manager: LoggerManager, progress: Progress, path: str | None) -> None:
     manager.mark_checkpoint(*progress[:3], lambda *_: path, step=progress.step)
 
@@ -79,6 +125,12 @@ def mark(manager: LoggerManager, progress: Progress, path: str | None) -> None:
 def mark_end(manager: LoggerManager, progress: Progress) -> None:
     """An attempt that only evaluates goes back to the newest mark, which must be past all training.
 
-    It names the last checkpoint, however old: a trainer that loads it says where it really is.
+    It names the last checkpoint that is still there, however old: a trainer that loads it says
+    where it really is.
     """
-    mark(manager, progress, manager.checkpoint_path)
+    path, last, run = manager.checkpoint_path, manager._mark(), manager._ready().run
+    if run and last and is_gone(run.dir, last):
+        marks = manager._ready().recorder.history().marks
+        kept = [one.file(run.dir) for one in marks if one.path and not is_gone(run.dir, one)]
+        path = str(kept[-1]) if kept else path
+    mark(manager, progress, path)

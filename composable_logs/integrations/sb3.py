@@ -7,19 +7,21 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 from stable_baselines3.common import logger as sb3
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from composable_logs.core.errors import ConfigError
+from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.mark import Counters
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.options import PathText
+from composable_logs.integrations import _sb3_state
 from composable_logs.integrations._checkpoints import CheckpointFiles, Mode
 from composable_logs.integrations._following import Progress, is_first_training, start_at
 from composable_logs.integrations._optimizers import warn_of_old_rates
 from composable_logs.integrations._summaries import close_figure, image
 from composable_logs.manager.manager import LoggerManager
 
-__all__ = ["SB3Checkpoint", "SB3Writer"]
+__all__ = ["SB3Checkpoint", "SB3Writer", "restore_normalization"]
 
 #: An attribute that a model has only in our checkpoints, and from `load` until `learn`.
 _UNDUMPED = "_composable_logs_undumped"
@@ -67,10 +69,22 @@ def _value(value: Any) -> Any:
     return Histogram(value) if is_array else value
 
 
+def restore_normalization(model: BaseAlgorithm) -> None:
+    """Give a loaded model's `VecNormalize` the saved statistics, to evaluate without `learn`."""
+    state = vars(model).get(_sb3_state.ATTRIBUTE)
+    if not isinstance(state, dict):
+        raise LoggingError(
+            "the model has no saved statistics. Load one that was saved during a learn() with "
+            "SB3Checkpoint"
+        )
+    _sb3_state.restore_statistics(model.get_env(), state)
+
+
 class SB3Checkpoint(BaseCallback):
     """Saves the model through `save_data`: between rollouts once `every` timesteps, and at the end.
 
-    `learn(reset_num_timesteps=False)` on a loaded model takes the logs back to that model.
+    `learn(reset_num_timesteps=False)` on a loaded model takes the logs back to that model, and
+    restores `VecNormalize` and SB3's own callbacks.
     `keep`, `root_dir`, `best` and `mode` are as for `Checkpointer`; `include` goes to `model.save`.
     """
 
@@ -100,12 +114,26 @@ class SB3Checkpoint(BaseCallback):
     def _on_training_start(self) -> None:
         undumped = vars(self.model).pop(_UNDUMPED, None)
         self._saved_at = steps = self.model.num_timesteps
-        loaded = steps and (undumped is not None or is_first_training(self._manager))
+        is_first = is_first_training(self._manager)
+        loaded = steps and (undumped is not None or is_first)
         start_at(self._manager, Progress(*self._counters(), steps) if loaded else None)
         for key, value, excluded in (loaded and undumped) or ():
             self.logger.record(key, value, tuple(excluded))
+        self._restore_state(goes_on=bool(loaded) or is_first)
         remedy = "For the new one, give it to load(), as in PPO.load(path, env, learning_rate=...)"
         warn_of_old_rates(self._manager, [self.model.learning_rate], remedy)
+
+    def _restore_state(self, *, goes_on: bool) -> None:
+        model, root, run = self.model, self.locals["callback"], self._manager.run_dir.name
+        state = vars(model).get(_sb3_state.ATTRIBUTE)
+        if isinstance(state, dict):
+            _sb3_state.restore_statistics(model.get_env(), state)
+            _sb3_state.observe_again(model)
+            if model.num_timesteps:
+                _sb3_state.restore_callbacks(root, state)
+        if goes_on:
+            _sb3_state.defend_best_models(root, run)
+        setattr(model, _sb3_state.ATTRIBUTE, _sb3_state.LiveState(root, run))
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps // self._every > self._saved_at // self._every:
@@ -126,6 +154,7 @@ class SB3Checkpoint(BaseCallback):
     def _on_training_end(self) -> None:
         if self.model.num_timesteps > self._saved_at:
             self._save()
+        vars(self.model).pop(_sb3_state.ATTRIBUTE, None)
 
     def _counters(self) -> Counters:
         steps = self.model.num_timesteps

@@ -1,6 +1,6 @@
 """Choosing the mark to go back to, from what the children hold. These functions only compute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from composable_logs.core.errors import ConfigError
@@ -69,6 +69,19 @@ def choose(
     if not chosen.serial:  # the journal may know more of the same checkpoint
         chosen = marked_at(marks, chosen.counters) or chosen
     return Choice(chosen, warning)
+
+
+def still_there(
+    chosen: Mark, marks: Sequence[Mark], is_gone: Callable[[Mark], bool], epoch: int | None = None
+) -> Choice:
+    """If the chosen checkpoint has been deleted, the newest before it that has not."""
+    earlier = marks[: marks.index(chosen)] if chosen in marks and is_gone(chosen) else ()
+    for mark in reversed(earlier):
+        if mark.path and epoch in (None, mark.epoch) and not is_gone(mark):
+            return Choice(
+                mark, f"the checkpoint {chosen.path} is gone, so the run goes on from {mark.path}"
+            )
+    return Choice(chosen)
 
 
 def marked_at(marks: Sequence[Mark], counters: Counters) -> Mark | None:

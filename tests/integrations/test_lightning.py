@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import signal
 from pathlib import Path
 
 import lightning
@@ -9,8 +11,17 @@ import PIL.Image
 import pytest
 import support
 import torch
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    LambdaCallback,
+    LearningRateFinder,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    OnExceptionCheckpoint,
+)
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.tuner import Tuner
 
 import composable_logs as cl
 from composable_logs.integrations.lightning import LightningLogger
@@ -169,15 +180,16 @@ def test_a_step_that_the_module_chooses_is_logged_once_after_a_resume(kill, scal
 
 
 def test_a_kill_between_the_checkpoint_and_its_mark_loses_no_step(kill):
-    class Dying(LightningLogger):
-        def after_save_checkpoint(self, callback):
-            if "epoch=1" in callback.best_model_path:
-                kill(self.manager, flush=False)
-            super().after_save_checkpoint(callback)
+    class Dying(TorchCheckpointIO):
+        def save_checkpoint(self, checkpoint, path, storage_options=None):
+            super().save_checkpoint(checkpoint, path)
+            if "epoch=1" in path:
+                kill(log, flush=False)
 
     with kill.expected():
-        trainer(Dying(log := manager(flush_secs=600))).fit(Model(), batches(6), batches(2))
+        fit(log := manager(flush_secs=600), plugins=[Dying()])
     with manager(resume=True) as log:
+        assert "epoch=0" in log.checkpoint_path
         fit(log, Model(attempt=2), path=log.run_dir / "checkpoints" / "epoch=1-step=12.ckpt")
     assert curves(log)[1] == [1] * 12 + [2] * 12
 
@@ -233,6 +245,163 @@ def test_without_autolog_the_callback_is_asked_for(kill):
         made = trainer(logger, logger.callback, **off)
         made.fit(Model(attempt=2), batches(6), ckpt_path=log.checkpoint_path)
     assert curves(log)[1] == [1] * 6 + [2] * 18
+
+
+def weight_updates(log):
+    """The attempt behind each step. Lightning skips a number if it resumes within a batch."""
+    found = support.points(log.run_dir, "csv")["attempt"]
+    assert [step for step, _ in found] == sorted({step for step, _ in found})
+    return [value for _, value in found]
+
+
+def test_slurms_checkpoints_carry_a_run_through_two_pre_emptions(kill, monkeypatch):
+    support.write("bin/scontrol", '#!/bin/sh\necho "$@" >> requeued\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    job = {"NTASKS": 1, "PROCID": 0, "LOCALID": 0, "NODEID": 0, "JOB_ID": 77, "JOB_NAME": "job"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+    def launch(attempt, at=None):
+        def pre_empt(model):
+            if model.global_step == at:
+                signal.raise_signal(signal.SIGUSR1)
+            if at and model.global_step == at + 2:
+                kill(log)
+
+        log = manager(resume=True)
+        model, path = Model(attempt=attempt, hook=pre_empt), log.checkpoint_path
+        assert path is None if attempt == 1 else path.endswith(f"hpc_ckpt_{attempt - 1}.ckpt")
+        fit(log, model, path=path, default_root_dir=log.run_dir)
+        return log
+
+    for attempt, at in ((1, 8), (2, 14)):
+        with kill.expected():
+            launch(attempt, at)
+    (log := launch(3)).close()
+    assert Path("requeued").read_text() == "requeue 77\n" * 2
+    assert weight_updates(log) == [1] * 8 + [2] * 6 + [3] * 10
+
+
+def test_a_checkpoint_at_an_exception_is_where_the_run_goes_on():
+    failing = Model(hook=lambda model: 1 / (model.global_step - 9))
+    with pytest.raises(ZeroDivisionError), manager() as log:
+        fit(log, failing, OnExceptionCheckpoint("rescue"))
+    with manager(resume=True) as log:
+        assert log.checkpoint_path == os.path.abspath("rescue/on_exception.ckpt")
+        fit(log, Model(attempt=2), OnExceptionCheckpoint("rescue"), path=log.checkpoint_path)
+    assert weight_updates(log) == [1] * 9 + [2] * 15
+
+
+def test_save_checkpoint_sets_a_mark_unless_it_is_no_place_to_resume_from():
+    with manager() as log:
+        made = fit(log, model := Model(), epochs=1, enable_checkpointing=False)
+        made.save_checkpoint("weights.ckpt", weights_only=True)
+        made.save_checkpoint(filepath=Path("end.ckpt"))
+        made.save_checkpoint("copy.ckpt")
+        assert log.checkpoint_path == os.path.abspath("end.ckpt")
+        made.test(model, batches(2))
+        made.save_checkpoint("tested.ckpt")
+    with manager(resume=True) as log:
+        assert log.checkpoint_path == os.path.abspath("end.ckpt")
+        made = fit(log, Model(attempt=2), path=log.checkpoint_path, enable_checkpointing=False)
+    made.save_checkpoint("after_the_run.ckpt")
+    assert curves(log)[1] == [1] * 6 + [2] * 18
+
+
+def test_a_checkpoint_that_was_only_saved_to_be_uploaded_is_passed_over(kill):
+    def upload(trainer, *_):
+        trainer.save_checkpoint("upload.ckpt")
+        os.remove("upload.ckpt")
+
+    def callbacks():
+        return LambdaCallback(on_train_epoch_end=upload), ModelCheckpoint(every_n_epochs=3)
+
+    with kill.expected():
+        fit(log := manager(), until(kill, log, 26), *callbacks(), epochs=5)
+    with pytest.warns(cl.LoggingWarning, match="upload.ckpt is gone"), manager(resume=True) as log:
+        fit(log, Model(attempt=2), *callbacks(), path=log.checkpoint_path, epochs=5)
+    assert curves(log)[1] == [1] * 18 + [2] * 12
+    with manager(resume=True) as log:
+        assert Path(log.checkpoint_path).name == "epoch=2-step=18.ckpt"
+
+
+class Tunable(Model):
+    batch_size = 4
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(POINTS, batch_size=self.batch_size)
+
+    def val_dataloader(self):
+        return batches(2)
+
+
+def test_the_tuners_searches_neither_log_nor_move_the_run(kill):
+    def tuned_fit(log, model):
+        logger = LightningLogger(log)
+        made = trainer(logger, logger.callback)
+        hook, model.hook = model.hook, lambda _: None
+        Tuner(made).lr_find(model, num_training=3, update_attr=False)
+        Tuner(made).scale_batch_size(model, init_val=4, max_trials=1)
+        model.batch_size, model.hook = 4, hook
+        trainer(logger).fit(model, ckpt_path=log.checkpoint_path)
+
+    with kill.expected():
+        log = manager()
+        tuned_fit(log, Tunable(hook=until(kill, log, 16).hook))
+    with manager(resume=True) as log:
+        tuned_fit(log, Tunable(attempt=2))
+    assert curves(log)[1] == [1] * 12 + [2] * 12
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_finder_that_makes_a_resumed_fit_count_from_zero_takes_the_logs_along(given):
+    with manager() as log:
+        fit(log, epochs=1)
+    with manager(resume=True) as log:
+        logger = LightningLogger(log)
+        finder = LearningRateFinder(num_training_steps=3, update_attr=False)
+        made = trainer(logger, finder, *[logger.callback] * given, epochs=2)
+        made.fit(Tunable(attempt=2), ckpt_path=log.checkpoint_path)
+    assert curves(log)[1] == [2] * 12
+
+
+class Configurable(Tunable):
+    number = 0
+
+    def __init__(self, lr: float = 0.05):
+        super().__init__(lr, self.number)
+
+
+def test_lightningcli_resumes_and_keeps_each_launchs_config(monkeypatch):
+    """With the manual's config file."""
+    manual = (support.ROOT / "docs/trainers.md").read_text().partition("### LightningCLI")[2]
+    config = support.write("fit.yaml", manual.partition("```yaml")[2].partition("```")[0])
+    for epochs in (1, 2, 3):
+        options = ["--trainer.log_every_n_steps=1", f"--trainer.max_epochs={epochs}"]
+        monkeypatch.setattr("sys.argv", ["main.py", "fit", f"--config={config}", *options])
+        monkeypatch.setattr(Configurable, "number", epochs)
+        log = LightningCLI(Configurable, seed_everything_default=False).trainer.logger.manager
+        log.close()
+    assert curves(log)[1] == [1] * 6 + [2] * 6 + [3] * 6
+    for epochs, name in enumerate(("config.yaml", "config.2.yaml", "config.3.yaml"), 1):
+        assert f"max_epochs: {epochs}\n" in (log.run_dir / name).read_text()
+
+
+@pytest.mark.parametrize("interval", [1, 4])
+def test_fabric_counts_the_calls_without_a_step_also_across_a_resume(interval):
+    def loop(until):
+        log = manager(resume=True, interval=interval)
+        fabric = lightning.Fabric(accelerator="cpu", loggers=LightningLogger(log))
+        fabric.logger.log_graph(fabric.setup(Model()).module)
+        for call in range(log.restore_data()[1], until):
+            fabric.log("call", call)
+            if call == 6:
+                log.save_data(1, call + 1, 0)
+        return log
+
+    support.crash(loop(10))
+    (log := loop(14)).close()
+    assert support.points(log.run_dir, "csv") == {"call": [(n, n) for n in range(0, 14, interval)]}
 
 
 def test_the_experiment_takes_what_a_summary_writer_does():

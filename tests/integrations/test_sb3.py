@@ -6,11 +6,17 @@ import support
 import torch
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common import logger as sb3
-from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    EvalCallback,
+    StopTrainingOnNoModelImprovement,
+)
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import composable_logs as cl
-from composable_logs.integrations.sb3 import SB3Checkpoint, SB3Writer
+from composable_logs.integrations.sb3 import SB3Checkpoint, SB3Writer, restore_normalization
 
 ROLLOUTS = list(range(64, 385, 64))
 
@@ -99,6 +105,82 @@ def test_a_second_learn_adds_to_the_first():
         learn(log, model, Attempt(2))
     assert attempts(log) == [1, 1, 1, 2, 2, 2]
     assert support.points(log.run_dir)["between"] == [(1000, 1)]
+
+
+def evaluation(rewards, **options):
+    """Evaluates every 50 steps, and the result is `rewards[timestep]`, or else 0."""
+
+    class Scripted(gym.Wrapper):
+        def step(self, action):
+            return self.env.step(action)[0], rewards.get(made.num_timesteps, 0), True, False, {}
+
+    env = Monitor(Scripted(gym.make("CartPole-v1")))
+    options = {"best_model_save_path": "best", "log_path": "best", "verbose": 0, **options}
+    return (made := EvalCallback(env, n_eval_episodes=1, eval_freq=50, **options))
+
+
+@pytest.mark.parametrize(("best", "killed"), [(100, 350), (300, 350), (50, 90)])
+def test_a_worse_model_does_not_replace_the_best_even_one_past_the_checkpoint(kill, best, killed):
+    killed_at(kill, killed, evaluation({best: 9}))
+    with support.manager(resume=True) as log:
+        learn(log, ppo(log.checkpoint_path), evaluation({350: 8}))
+    assert PPO.load("best/best_model").num_timesteps == best
+    logged = [step for step, _ in support.points(log.run_dir)["eval/mean_reward"]]
+    assert logged == list(np.load("best/evaluations.npz")["timesteps"]) == list(range(50, 384, 50))
+
+
+@pytest.mark.parametrize("left", ["nothing", "a torn file", "another run's"])
+def test_with_no_best_model_of_this_run_one_is_written(kill, left):
+    killed_at(kill, 350, evaluation({100: 9}))
+    if left == "a torn file":
+        support.write("best/best_model.zip", "PK")
+    with support.manager(resume=left != "another run's") as log:
+        folder = "new" if left == "nothing" else "best"
+        learn(log, ppo(log.checkpoint_path), evaluation({350: 8}, best_model_save_path=folder))
+    assert PPO.load(f"{folder}/best_model").num_timesteps == 350
+
+
+def test_patience_and_the_schedule_go_on_from_a_model_that_sb3_saved(kill):
+    def impatient():
+        stop = StopTrainingOnNoModelImprovement(3)
+        return evaluation({50: 9}, callback_after_eval=stop, best_model_save_path=None)
+
+    killed_at(kill, 200, CheckpointCallback(170, "own"), impatient())
+    with support.manager(resume=True) as log:
+        assert learn(log, ppo("own/rl_model_170_steps.zip"), impatient()).num_timesteps == 250
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_vecnormalize_goes_on_with_its_statistics(stacked):
+    def environment():
+        env = VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")]))
+        return VecFrameStack(env, 2) if stacked else env
+
+    def statistics(model):
+        env = model.get_vec_normalize_env()
+        return np.hstack([env.obs_rms.mean, env.obs_rms.var, env.ret_rms.var, env.ret_rms.count])
+
+    class First(BaseCallback):
+        def _on_rollout_start(self):
+            env = self.model.get_vec_normalize_env()
+            scaled = env.normalize_obs(env.get_original_obs())
+            assert np.allclose(self.model._last_obs[:, -4:], scaled)
+            assert np.allclose(statistics(self.model), statistics(before), atol=0.02)
+
+        def _on_step(self):
+            return False
+
+    with support.manager("csv") as log:
+        before = learn(log, PPO("MlpPolicy", environment(), n_steps=64, seed=0), until=256)
+    with support.manager("csv", resume=True) as log:
+        restore_normalization(evaluated := PPO.load(path := log.checkpoint_path, environment()))
+        assert (statistics(evaluated) == statistics(before)).all()
+        learn(log, PPO.load(path, environment()), First())
+    with pytest.raises(cl.LoggingError, match="no saved statistics"):
+        restore_normalization(before)
+    if not stacked:
+        with pytest.warns(cl.LoggingWarning, match="environment now has none"):
+            restore_normalization(ppo(path))
 
 
 def test_an_off_policy_checkpoint_can_include_the_replay_buffer():
