@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench chaos
+.PHONY: setup demo test lint versions bench chaos
 
 setup: .venv/.dev
 
@@ -27,6 +27,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Makes its own venvs. PYTHONS names further interpreters, as in PYTHONS="python3.13 python3.14".
+versions:
+	$(PYTHON) tests/versions/check.py $(PYTHONS)
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

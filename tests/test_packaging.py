@@ -1,8 +1,11 @@
 import shutil
+import tomllib
 import zipfile
 from pathlib import Path
 
+import pytest
 import support
+from packaging.requirements import Requirement
 
 
 def test_the_wheel_has_every_module_and_config():
@@ -30,3 +33,16 @@ print([name for name in sys.modules if name.startswith("composable_logs")])
 """
     done = support.python(support.write("app.py", code))
     assert done.stdout == "['composable_logs', 'composable_logs.conf']\n"
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14"])
+def test_each_python_is_offered_the_hydras_that_work_on_it(python):
+    project = tomllib.loads((support.ROOT / "pyproject.toml").read_text())["project"]
+    assert f"Programming Language :: Python :: {python}" in project["classifiers"]
+    (hydra,) = (
+        wanted.specifier
+        for wanted in map(Requirement, project["dependencies"])
+        if wanted.name == "hydra-core" and wanted.marker.evaluate({"python_version": python})
+    )
+    assert hydra.contains("1.3.8") == (python != "3.14")
+    assert hydra.contains("1.4.0") and hydra.contains("1.4.0rc3", prereleases=True)
