@@ -36,7 +36,10 @@ _By = Annotated[
 ]
 _Statistic = Annotated[
     Statistic,
-    Option(help="The mean with Student's t, or the interquartile mean with a seeded bootstrap."),
+    Option(
+        help="The mean with Student's t, or the interquartile mean with a seeded bootstrap.",
+        case_sensitive=False,
+    ),
 ]
 _Unfinished = Annotated[
     bool, Option("--unfinished", help="Count failed, interrupted and running runs too.")
@@ -49,7 +52,9 @@ def compare(
     over: _Over = None,
     by: _By = None,
     where: Where = None,
-    value: Annotated[Value, Option(help="Each run's last value, or its best.")] = Value.last,
+    value: Annotated[
+        Value, Option(help="Each run's last value, or its best.", case_sensitive=False)
+    ] = Value.last,
     statistic: _Statistic = Statistic.mean,
     unfinished: _Unfinished = False,
     source: Source = None,

@@ -1,5 +1,6 @@
 """The recipes of docs/adopting.md, on projects that were written without this library."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -216,7 +217,10 @@ def test_a_script_with_a_summary_writer():
     expected = {"charts/episodic_return": [(4, 1), (4, 2), (8, 3)], "losses/value": [(6, 0.5)]}
     assert support.tensorboard_points(run / "tensorboard") == expected
     assert (run / "model.pt").exists()
-    summary = cl.load_sweep("runs").summary("charts/episodic_return")
+    compare = block("for seed in").splitlines()[-1].split()[1:]
+    options = "--format", "CSV", "--value", "Last", "--statistic", "MEAN"
+    printed = support.python("-m", "composable_logs.cli", *compare, *options).stdout
+    summary = pd.read_csv(io.StringIO(printed))
     assert (summary.n.tolist(), summary["mean"].tolist()) == ([2], [4])
 
 

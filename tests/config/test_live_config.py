@@ -4,8 +4,12 @@ import json
 import os
 from pathlib import Path
 
+import hydra
 import pytest
 import support
+from omegaconf import OmegaConf
+
+from composable_logs.integrations.tianshou import TianshouLoggerFactory
 
 HEAD = """
 import copy, itertools, pickle
@@ -163,3 +167,15 @@ def test_an_app_gets_no_warning_about_our_config():
     app = support.hydra_app("instantiate(cfg.logging).close()")
     lines = support.python("-W", "always", app).stderr.splitlines()
     assert not [line for line in lines if "Warning" in line and "composable_logs" in line]
+
+
+def test_tianshous_factory_has_the_params_of_the_moment_when_it_is_made():
+    with hydra.initialize(version_base="1.3"):
+        config = hydra.compose("composable_logs", ["logger=[csv]", "+fold=0"])
+    OmegaConf.resolve(config)
+    config.fold = 1
+    factory = TianshouLoggerFactory.from_config(config.logging)
+    with pytest.raises(ValueError, match="log_dir is a gs:// address"):
+        factory.create_logger("gs://x", "trial", None)
+    factory.create_logger("kept", "trial", None).close()
+    assert stored("fold") == {"trial": 1}
