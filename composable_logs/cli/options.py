@@ -34,7 +34,6 @@ Form = Annotated[
     Option(
         "--format",
         "-f",
-        case_sensitive=False,
         metavar="FORMAT",
         case_sensitive=False,
         help="table, csv, json, markdown or latex. By default, what the --output file's name says.",

@@ -94,7 +94,7 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
         wrappers = {"save_state": self._save, "load_state": self._load, "backward": self._backward}
         for name, wrapper in wrappers.items():
             own = getattr(accelerator, name)
-            setattr(accelerator, name, update_wrapper(partial(wrapper, own), own))  # type: ignore[arg-type]
+            setattr(accelerator, name, update_wrapper(partial(wrapper, own), own))
 
     # What accelerate calls, on the main process
 
