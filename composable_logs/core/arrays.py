@@ -73,4 +73,4 @@ def _as_float(item: Any) -> float:
     try:
         return float(item)
     except OverflowError:
-        return np.inf if item > 0 else -np.inf
+        return -np.inf if item < 0 else np.inf

@@ -11,8 +11,8 @@ class Unreadable(NamedTuple):
 
 
 def is_metric(value: object) -> bool:
-    metrics = sys.modules.get("torchmetrics")
-    if metrics is None or not hasattr(type(value), "compute"):
+    metrics, torch = sys.modules.get("torchmetrics"), sys.modules.get("torch")
+    if metrics is None or torch is None or not isinstance(value, torch.nn.Module):
         return False
     return isinstance(value, metrics.Metric | metrics.MetricCollection | metrics.MetricTracker)
 

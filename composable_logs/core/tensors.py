@@ -26,12 +26,15 @@ def is_sharded(value: Any) -> bool:
 
 def why_unreadable(tensor: Any) -> str | None:
     """What keeps this process from reading a tensor by itself, if anything."""
+    torch = sys.modules["torch"]
+    if type(tensor) is torch.Tensor and not tensor.is_meta:  # as nearly all are
+        return None
     if is_sharded(tensor) and tensor.device_mesh.size() > 1:
         return (
             "it is a DTensor, of which this rank has only a part. Call full_tensor() on every "
             "rank, and log the result"
         )
-    if tensor.is_meta or sys.modules["torch"].nn.parameter.is_lazy(tensor):
+    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
         return "the tensor has no values yet"
     return None
 
@@ -63,7 +66,7 @@ def _ordinary(tensor: Any) -> Any:
     if why := why_unreadable(tensor):
         raise TypeError(why)
     torch = sys.modules["torch"]
-    if is_dtensor(tensor):
+    if type(tensor) is not torch.Tensor and is_dtensor(tensor):
         tensor = tensor.detach().to_local()
     if tensor.is_nested:
         return torch.cat([part.reshape(-1) for part in tensor.detach().unbind()])

@@ -32,7 +32,7 @@ _LEAVES = NUMBERS | {*_QUICK, str, np.ndarray}
 
 def flatten(payload: Any) -> dict[str, Any]:
     """Join nested names with `/` and leave out `None`. Only a torchmetrics object is read."""
-    if is_metric(payload):
+    if type(payload) is not dict and is_metric(payload):
         name, payload = type(payload).__name__, computed(payload)
         payload = payload if isinstance(payload, Mapping) else {name: payload}
     entries = _entries(payload)
@@ -51,11 +51,9 @@ def _flatten(
         room -= 1
         if room < 0:
             raise ValueError(f"a record has at most {MAX_WIDTH:,} entries; {name!r} is past that")
-        if type(value) not in _LEAVES and is_metric(value):
-            value = computed(value)
         if value is None:
             continue
-        if type(value) in _LEAVES or (inner := _entries(value)) is None:
+        if type(value) in _LEAVES or (inner := _entries(value := _result(value))) is None:
             if name in flat:
                 raise ValueError(f"two values of one record are both named {name!r}; rename one")
             flat[name] = value
@@ -67,6 +65,10 @@ def _flatten(
                 "or contains itself"
             )
     return room
+
+
+def _result(value: Any) -> Any:
+    return computed(value) if type(value) is not dict and is_metric(value) else value
 
 
 def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:

@@ -7,6 +7,7 @@ collectives that follow, or none does.
 import hashlib
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
@@ -21,7 +22,7 @@ def in_a_group() -> bool:
 class RollCall:
     """The meetings of some ranks of the default process group, as one of them sees those."""
 
-    def __init__(self, ranks: Sequence[int], store: dist.Store) -> None:
+    def __init__(self, ranks: Sequence[int], store: Any) -> None:
         self._ranks, self._store = ranks, store
         #: How many times all have come. It is the same on each rank, and keeps the keys apart.
         self._meetings = 0
@@ -32,7 +33,7 @@ class RollCall:
     @property
     def group_secs(self) -> float:
         """How long the process group lets a rank wait for another."""
-        return self._store.timeout.total_seconds()
+        return float(self._store.timeout.total_seconds())
 
     def is_in_vain(self, purpose: str) -> bool:
         """Whether some rank has still not come to the last call that it missed."""
