@@ -17,7 +17,7 @@ def keep_earlier_configs(logger: Logger) -> None:
         return
     from lightning.pytorch.cli import SaveConfigCallback  # it loads jsonargparse, if that is there
 
-    for callback in trainer.callbacks:
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
         if isinstance(callback, SaveConfigCallback) and logger.save_dir:
             first = Path(logger.save_dir, callback.config_filename)
             if first.exists() and not callback.overwrite and not callback.already_saved:

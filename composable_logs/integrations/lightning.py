@@ -79,8 +79,8 @@ class LightningLogger(Logger):
         if not isinstance(trainer := getattr(model, "_trainer", None), Trainer):
             return
         self._hooks.follow(trainer)
-        if self._hooks not in trainer.callbacks:
-            trainer.callbacks = [self._hooks, *trainer.callbacks]
+        if self._hooks not in trainer.callbacks:  # type: ignore[attr-defined]
+            trainer.callbacks = [self._hooks, *trainer.callbacks]  # type: ignore[attr-defined]
             loaded = trainer._checkpoint_connector._loaded_checkpoint
             self._hooks.on_load_checkpoint(trainer, model, loaded)
         self._hooks.note_what_is_loaded(trainer)

@@ -172,7 +172,7 @@ class Search:
         return not self._launch.is_sibling_of(attempt), -attempt["started"]
 
     def _is_alike(self, seat: Seat) -> bool:
-        params = seat.run.attempts[-1].get("launch_params")
+        params: str | None = seat.run.attempts[-1].get("launch_params")
         return self._is_opened_alike(seat) and params == self._purpose["launch_params"]
 
     def _is_opened_alike(self, seat: Seat) -> bool:

@@ -66,13 +66,13 @@ class RunLock:
         if time.monotonic() >= self._deadline:
             if self._is_visitor or _job_has_flock(self._directory):
                 raise self._in_use()
-            self._say(f"Waiting for a script to finish appending to {self._directory}")
+            self._say_that_a_visitor_is_in()
 
     def _meet(self, other: Claim, life: Life) -> None:
         if time.monotonic() < self._deadline:
             return
         if other.role != "job":
-            self._say(f"Waiting for a script to finish appending to {self._directory}")
+            self._say_that_a_visitor_is_in()
         elif life is Life.ALIVE:
             raise self._in_use()
         elif time.monotonic() > self._deadline + 3 * other.beat_secs:
@@ -80,6 +80,9 @@ class RunLock:
                 f"Waiting up to {other.stale_secs:g} s to be sure that the job which was writing "
                 f"{self._directory} is dead"
             )
+
+    def _say_that_a_visitor_is_in(self) -> None:
+        self._say(f"Waiting for a script to finish appending to {self._directory}")
 
     def _say(self, message: str) -> None:
         if not self._has_said:

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from composable_logs.run.launch import Launch as Launch
-
 
 def rank_dir(directory: Path, rank: int) -> Path:
     """Where a rank's children write, given where rank 0's do."""
