@@ -159,7 +159,7 @@ class Search:
         if attempt["status"] != "running":  # a rank 0 with little to do may be done already
             slack = 60 if launch.is_sibling_of(attempt) else 0
             is_recent = launch.has_a_name or attempt.get("ended", 0) > _IMPORTED_AT - slack
-            return is_recent and attempt["status"] != "interrupted"
+            return bool(is_recent and attempt["status"] != "interrupted")
         claims = claims_to(directory / lock.FILE_NAME)
         if (claim := next((c for c in claims if c.token == attempt.get("holder")), None)) is None:
             return False
@@ -172,7 +172,7 @@ class Search:
         return not self._launch.is_sibling_of(attempt), -attempt["started"]
 
     def _is_alike(self, seat: Seat) -> bool:
-        params: str | None = seat.run.attempts[-1].get("launch_params")
+        params = seat.run.attempts[-1].get("launch_params")
         return self._is_opened_alike(seat) and params == self._purpose["launch_params"]
 
     def _is_opened_alike(self, seat: Seat) -> bool:
