@@ -14,8 +14,9 @@ from composable_logs.core import disk
 from composable_logs.core.backend import Status, StoreHooks
 from composable_logs.core.errors import warn
 from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, GateState, Mark, as_path
+from composable_logs.journal.absence import as_left, last_attempt, saved_without
 from composable_logs.journal.history import History
-from composable_logs.readers.stored import StoredRun
+from composable_logs.readers.stored import StoredRun, journal_of
 from composable_logs.restore import gates
 from composable_logs.restore.choice import Choice, Votes, choose, marked_at, still_there
 from composable_logs.restore.lookup import best_mark
@@ -67,12 +68,14 @@ class Checkpoints:
         history = recorder.history()
         votes = self._votes(history)
         if run.rank and self.origin is not Origin.SAVED:
+            restored = run.attempt["restored"]
+            history = self._after_absence(history, restored and Mark.from_json(restored).counters)
             self._plan_return_to(_as_rank_0(run, history), history, votes)
             return
         mark, warning = self._choose(run, history, votes)
         if warning:
             warn(warning)
-        if mark is None and recorder.phase is Phase.WRITING and not self.consulted:
+        if mark is None and recorder.phase is Phase.WRITING:
             warn(
                 "restore_data() found no checkpoint, so the run starts again from zero. What was "
                 "logged before this call goes to rewound/; to keep it, call restore_data() first"
@@ -89,7 +92,7 @@ class Checkpoints:
             asked = None
         if isinstance(asked, str):
             return Choice(best_mark(run.dir, run.manifest, history))
-        choice = choose(history.marks, votes, policy, asked, self._ranks(run))
+        choice = choose(history.marks, votes, policy, asked, self._ranks(run, history))
         # Only a trainer's marks have a step. Its callbacks may save a file just to upload it.
         if choice.mark and choice.mark.step is not None and run.stored.status != "finished":
             kept = still_there(choice.mark, history.marks, partial(is_gone, run.dir), asked)
@@ -104,9 +107,18 @@ class Checkpoints:
             self._recorder.stand_at(mark, {})
             return
         history = self._recorder.history()
-        self._plan_return_to(
-            marked_at(history.marks, counters) or mark, history, self._votes(history)
-        )
+        votes = self._votes(history)
+        history = self._after_absence(history, counters if mark else None)
+        self._plan_return_to(marked_at(history.marks, counters) or mark, history, votes)
+
+    def _after_absence(self, history: History, going_to: Counters | None) -> History:
+        """A rank that goes to a checkpoint which was saved while it was away, has nothing of it."""
+        run = self._run
+        until = len(run.manifest.attempts) - 1 if run else 0
+        if not (run and run.rank and going_to and last_attempt(history) < until):
+            return history
+        left = as_left(history, journal_of(run.dir, run.manifest, 0), until)
+        return history if marked_at(left.marks, going_to) else left
 
     def return_to(self, mark: Mark | None) -> None:
         """Go back to a mark of this attempt, whatever others have the same counters."""
@@ -153,11 +165,15 @@ class Checkpoints:
         fanout.raise_deferred()
         return votes
 
-    def _ranks(self, run: Run) -> list[set[Counters]]:
-        """The checkpoints of each other rank that has any."""
-        ranks = ranks_in(run.dir) if self._settings.ranks == "all" else ()
-        marks = (StoredRun(run.dir, run.manifest, rank).marks() for rank in ranks)
-        return [{mark.counters for mark in held} for held in marks if held]
+    def _ranks(self, run: Run, history: History) -> list[set[Counters]]:
+        """For each other rank that has any checkpoint: those that it holds or was away for."""
+        found = []
+        for rank in ranks_in(run.dir) if self._settings.ranks == "all" else ():
+            if marks := StoredRun(run.dir, run.manifest, rank).marks():
+                own = journal_of(run.dir, run.manifest, rank)
+                excused = saved_without(rank, own, history, run.manifest.attempts)
+                found.append({mark.counters for mark in marks} | excused)
+        return found
 
     def _warn_of_surprises(self) -> None:
         recorder = self._recorder

@@ -8,11 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from composable_logs.core.errors import announce
 from composable_logs.core.options import PathText, local_path
 from composable_logs.integrations._summaries import Summaries
 from composable_logs.loggers.csv import CsvLogger
 from composable_logs.loggers.tensorboard import TensorboardLogger
 from composable_logs.manager.manager import LoggerManager
+from composable_logs.run.job import Job
+from composable_logs.run.manifest import FILE_NAME
+from composable_logs.run.naming import is_named
+from composable_logs.run.ranks import rank_dir
 
 __all__ = ["SummaryWriter"]
 
@@ -22,14 +27,28 @@ class SummaryWriter(Summaries):
 
     Given a directory, it makes a run there that keeps every call in CSV and TensorBoard files, and
     `options` are the keywords of `LoggerManager`. Given a manager, it logs through that one.
+    `purge_step`, `max_queue` and `filename_suffix` are torch's, and have no effect.
     """
 
-    def __init__(self, log_dir: PathText | LoggerManager | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        log_dir: PathText | LoggerManager | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        *,
+        filename_suffix: str = "",
+        **options: Any,
+    ) -> None:
         if isinstance(log_dir, LoggerManager) and options:
             raise TypeError(f"give {', '.join(options)} to the manager, not to the SummaryWriter")
         #: For what a writer cannot do, such as `save_data`.
-        self.manager = log_dir if isinstance(log_dir, LoggerManager) else _manager(log_dir, options)
+        self.manager = (
+            log_dir if isinstance(log_dir, LoggerManager) else _manager(log_dir, comment, options)
+        )
         self.log_dir = str(self.manager.run_dir)
+        if log_dir and not isinstance(log_dir, LoggerManager):
+            _explain_place(self.manager)
         super().__init__(lambda data, step: self.manager.log(data, 0 if step is None else step))
 
     def get_logdir(self) -> str:
@@ -71,17 +90,33 @@ class SummaryWriter(Summaries):
         self.manager.__exit__(kind, error, traceback)
 
 
-def _manager(log_dir: PathText | None, options: dict[str, Any]) -> LoggerManager:
+def _manager(log_dir: PathText | None, comment: str, options: dict[str, Any]) -> LoggerManager:
     usual: dict[str, Any] = {
         "loggers": [CsvLogger(), TensorboardLogger()],
         "root_dir": "runs",
-        "experiment_name": Path(sys.argv[0]).stem,
+        "experiment_name": Path(sys.argv[0]).stem + ("" if log_dir else comment),
         "interval": 0,
+        "ranks": "all",  # torch's writer also writes on whichever rank has one
     }
     if log_dir:
         directory = local_path("log_dir", log_dir).expanduser().resolve()
         usual |= {"root_dir": directory.parent, "run_name": directory.name}
-    return LoggerManager(**usual | options)
+    return LoggerManager(_job=Job(names_its_run=bool(log_dir)), **usual | options)
+
+
+def _explain_place(manager: LoggerManager) -> None:
+    """Say so if the records will not be found where the script has put them."""
+    run = manager._open().run
+    if run and run.rank and not is_named(run.dir, manager._settings):
+        announce(
+            f"Rank {run.rank} writes into {rank_dir(run.dir, run.rank)}, and not into "
+            f"{manager._settings.run_name}: the ranks of a launch share one run"
+        )
+    elif run and not run.rank and (run.dir.parent / FILE_NAME).is_file():
+        announce(
+            f"{run.dir} lies inside another run, so the command finds it only by its own path. "
+            "One writer can log both, as in add_scalar('val/loss', ...)"
+        )
 
 
 def _scalar(tag: str, value: Any) -> Any:

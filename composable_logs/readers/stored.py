@@ -13,6 +13,7 @@ from composable_logs.core.record import Record
 from composable_logs.core.series import Series
 from composable_logs.formats.cursors import CursorFile, falls_short
 from composable_logs.journal import history as journals
+from composable_logs.journal.absence import as_left, last_attempt
 from composable_logs.journal.appended import Waiting, rows_of
 from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Damage, Kind
@@ -75,15 +76,25 @@ class StoredRun:
         history = journal_of(self.dir, run, self._rank)
         if not history.written and not self._is_new():
             return None
+        if self._rank and history.written:
+            return self._of_a_further_rank(history, run)
         if self._attempt is None or self._attempt == len(run.attempts):
             # After the journal, so that a record which is being copied into it is not missed.
-            waiting = [] if self._rank else Waiting(history).new_records()
-            if waiting:
+            if waiting := [] if self._rank else Waiting(history).new_records():
                 history = with_rows(history, rows_of(waiting, StoredShares(run.children)))
             return history if history.written else None
-        if not history.written:
-            return None
-        earlier = [entry.number for entry in history.written if entry.head.attempt <= self._attempt]
+        return self._at_attempt(history, self._attempt) if history.written else None
+
+    def _of_a_further_rank(self, history: History, run: Manifest) -> History | None:
+        attempt = self._attempt or len(run.attempts)
+        own = self._at_attempt(history, attempt) if self._attempt else history
+        if own is None or last_attempt(own) >= attempt:
+            return own
+        return as_left(own, journal_of(self.dir, run, 0), attempt)
+
+    @staticmethod
+    def _at_attempt(history: History, attempt: int) -> History | None:
+        earlier = [entry.number for entry in history.written if entry.head.attempt <= attempt]
         imports = [entry for entry in history.written if entry.head.kind == Kind.IMPORT]
         if not earlier and imports:  # the journal begins later
             return None

@@ -29,8 +29,11 @@ def choose(
 ) -> Choice:
     """`marks` are the journal's, oldest first. They decide if no child holds any."""
 
+    def all_ranks_hold(mark: Mark) -> bool:
+        return all(mark.counters in held for held in other_ranks)
+
     def allowed(mark: Mark) -> bool:
-        return epoch in (None, mark.epoch) and all(mark.counters in held for held in other_ranks)
+        return epoch in (None, mark.epoch) and all_ranks_hold(mark)
 
     newest: dict[str, Mark] = {}
     for name, vote in votes.items():
@@ -40,10 +43,11 @@ def choose(
     candidates = list(filter(allowed, marks))
     if not newest and not candidates:
         if epoch not in (None, 0):
-            epochs = sorted({mark.epoch for mark in marks})
+            epochs = sorted({mark.epoch for mark in marks if all_ranks_hold(mark)})
+            whose = " on every rank" * any(mark.epoch == epoch for mark in marks)
             raise ConfigError(
-                f"logging.resume_epoch is {epoch}, and the run has no checkpoint at that epoch. "
-                f"It has: {', '.join(map(str, epochs[-30:])) or 'none'}"
+                f"logging.resume_epoch is {epoch}, and the run has no checkpoint at that epoch"
+                f"{whose}. It has: {', '.join(map(str, epochs[-30:])) or 'none'}"
             )
         return Choice(None)
     chosen, warning = _consistent(candidates, newest, votes), None
@@ -65,6 +69,11 @@ def choose(
         warning = (
             f"the run goes back to epoch {chosen.epoch}, as {behind!r} holds no later checkpoint. "
             f"To go on from epoch {candidates[-1].epoch}, set logging.restore_from=latest"
+        )
+    if epoch is None and candidates and candidates[-1] in marks[:-2]:
+        warning = warning or (
+            f"the run goes back to epoch {chosen.epoch}, though rank 0 has saved up to epoch "
+            f"{marks[-1].epoch}, as another rank holds no later checkpoint"
         )
     if not chosen.serial:  # the journal may know more of the same checkpoint
         chosen = marked_at(marks, chosen.counters) or chosen

@@ -21,6 +21,8 @@ class Job:
     sweep: dict[str, Any] | None = None
     #: Whether its command line takes Hydra's overrides.
     is_hydras: bool = False
+    #: Whether `run_name` is a directory that the script has chosen, so that no other is resumed.
+    names_its_run: bool = False
     #: For a job of a multirun, the command that launches it alone, masked.
     command: list[str] = field(default_factory=list)
     #: The app's params, masked, and what counts in the place of some when runs are matched.

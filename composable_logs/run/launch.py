@@ -51,6 +51,12 @@ class Launch:
         return cls(0, *names)
 
     @property
+    def size(self) -> int:
+        """How many ranks it has at least. Lightning's launcher does not tell rank 0 in time."""
+        task = next((count for _, count, _ in _TASK_VARIABLES if count in os.environ), "")
+        return int(os.environ.get(task if self.is_task else "WORLD_SIZE", "1"))
+
+    @property
     def may_go_alone(self) -> bool:
         """Whether nothing but its params can tell if it is a part of task 0's experiment."""
         distributed = sys.modules.get("torch.distributed")

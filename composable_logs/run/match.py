@@ -8,12 +8,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from composable_logs.core.errors import LoggingError, warn
+from composable_logs.core.errors import LoggingError, announce, warn
 from composable_logs.run import origin
 from composable_logs.run.comparison import compare, sure_differences
 from composable_logs.run.job import Job
 from composable_logs.run.manifest import FILE_NAME, FORMAT_VERSION, Manifest, NewerFormatError
+from composable_logs.run.naming import is_named
 from composable_logs.run.params import is_ignored
+from composable_logs.run.settings import RunSettings
 
 #: Says whether a run's `parent` is the one that the job would have.
 IsKin: TypeAlias = Callable[[dict[str, Any] | None], bool]
@@ -31,17 +33,20 @@ class _Candidate(NamedTuple):
 
 
 def matching_run(
-    root: Path, experiment: str, job: Job, ignore: Sequence[str], is_kin: IsKin
+    root: Path, experiment: str, job: Job, settings: RunSettings, is_kin: IsKin
 ) -> Path | None:
     """This user's newest run of the experiment with the job's params. Says so if there is none.
 
     Stored params are compared, not stored fingerprints, so `ignore` need not have been set when
-    the run began.
+    the run began. A run with the `run_name` comes before a newer one.
     """
-    candidates = sorted(
-        _candidates(root, experiment, job, ignore, is_kin),
-        key=lambda one: (len(one.differences), -one.created, one.directory.name),
-    )
+
+    def order(one: _Candidate) -> tuple[Any, ...]:
+        is_other = settings.run_name and not is_named(one.directory, settings)
+        return len(one.differences), bool(is_other), -one.created, one.directory.name
+
+    ignore = settings.resume_ignore
+    candidates = sorted(_candidates(root, experiment, job, ignore, is_kin), key=order)
     near, taken = [], None
     for number, (directory, _, differences) in enumerate(candidates):
         if differences and number >= _MOST_COMPARED:
@@ -50,7 +55,7 @@ def matching_run(
             continue
         changed, other_user = compare(run, job, ignore).changed, _other_user(run, directory)
         if not changed and not other_user:
-            return directory
+            return directory if _will_do(directory, job, settings) else None
         if not changed:
             taken = taken or (directory, other_user)
         elif not other_user and not _are_siblings(run.sweep, job):
@@ -63,6 +68,23 @@ def matching_run(
     elif near:
         _warn_of_the_nearest(*min(near, key=lambda pair: len(pair[1])), candidates, job)
     return None
+
+
+def _will_do(directory: Path, job: Job, settings: RunSettings) -> bool:
+    """For a run with the job's params. A `run_name` may hold a time, so it need not be the same."""
+    if is_named(directory, settings):
+        return True
+    if job.names_its_run:
+        announce(
+            f"{settings.run_name} is a new run. To continue {directory.name}, which has the same "
+            f"params, give that directory"
+        )
+        return False
+    announce(
+        f"Continuing {directory.name}, which has the same params, though run_name is "
+        f"{settings.run_name}. To keep the two apart, give each its own experiment_name"
+    )
+    return True
 
 
 def _warn_of_the_nearest(

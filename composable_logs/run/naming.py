@@ -33,6 +33,12 @@ def run_name(experiment: str, overrides: Sequence[str], settings: RunSettings) -
     return "_".join(filter(None, parts))
 
 
+def is_named(directory: Path, settings: RunSettings) -> bool:
+    """Whether a run has the name that the settings ask for, if they ask for one."""
+    asked = re.escape(run_name("", (), settings))
+    return not settings.run_name or bool(re.fullmatch(rf"{asked}(_\d+)?", directory.name))
+
+
 def _spelled(override: str) -> str:
     return re.sub(r"^~", "no-", re.sub(r"=-(?=[\d.])", "=neg", override))
 

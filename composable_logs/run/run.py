@@ -70,7 +70,7 @@ class Run:
         resume = settings.resume
         given = None if isinstance(resume, bool) else named_run("resume", resume, job.launch_dir)
         if resume is True:
-            given = matching_run(root, experiment, job, settings.resume_ignore, lineage.is_kin)
+            given = matching_run(root, experiment, job, settings, lineage.is_kin)
         elif given and lineage.path and not lineage.is_kin(Manifest.read(given).parent):
             raise ConfigError(
                 f"logging.resume names {given}, which is not that fork of {lineage.path}"
@@ -127,7 +127,9 @@ class Run:
                 identity(job.params, job.volatile, settings.resume_ignore)
             )
         attempt = {"started": time.time(), "status": "running", "holder": holder}
-        attempt |= {**Launch.detect().signature(), **purpose(job, settings)}
+        launch = Launch.detect()
+        attempt |= {**launch.signature(), **purpose(job, settings)}
+        attempt["writing_ranks"] = launch.size if settings.ranks == "all" else 1
         attempt |= {**origin_of(job, settings.secrets), "git_commit": None}
         attempt |= {"object_digests": job.object_digests} if job.object_digests else {}
         attempt["launched_by_hydra"], attempt["resume"] = job.is_hydras, bool(settings.resume)

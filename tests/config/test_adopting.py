@@ -235,3 +235,27 @@ def test_a_summary_writer_on_a_manager_and_in_a_directory_that_exists():
     assert json.loads(Path(writer.log_dir, "run.json").read_text())["params"] == {"lr": 0.1}
     expected = {"loss/a": [(1, 1)], "loss/b": [(1, 2)], "best": [(1, 3)]}
     assert support.points(writer.log_dir) == expected
+
+
+def test_a_summary_writer_resumes_only_the_directory_that_it_is_given(caplog):
+    def launch(name):
+        with SummaryWriter(f"runs/{name}", "", None, 100, resume=True, params={"lr": 1}) as writer:
+            epoch = writer.manager.restore_data()[0] + 1
+            writer.manager.save_data(epoch, 0, 0)
+        return Path(writer.log_dir).name, epoch
+
+    assert [launch("ppo"), launch("dqn"), launch("ppo")] == [("ppo", 1), ("dqn", 1), ("ppo", 2)]
+    assert "dqn is a new run. To continue ppo" in caplog.text
+    assert launch("ppo/val") == ("val", 1)
+    assert "lies inside another run" in caplog.text
+
+
+def test_a_manager_prefers_the_run_with_its_run_name_and_says_if_it_takes_another(caplog):
+    def launch(name, resume=True):
+        with support.manager("csv", run_name=name, resume=resume) as log:
+            return log.run_dir.name
+
+    assert [launch("a"), launch("b", resume=False), launch("a")] == ["a", "b", "a"]
+    assert "Continuing" not in caplog.text
+    assert launch("c") == "b"
+    assert "Continuing b, which has the same params" in caplog.text
