@@ -177,10 +177,12 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
         folder = input_dir or self.manager.checkpoint_path or self._folder or self._newest_folder()
         note = folders.read_note(Path(folder).expanduser()) if folder else None
         result = load(folder, *args, **kwargs)
+        # After an earlier load, the loop may have logged that checkpoint's results.
+        is_resuming = not (self._has_trained or self._has_loaded)
         self._folder, self._has_loaded, self._has_unsaved_training = folder, True, False
         if is_appending(self.manager):
             self._evaluated = note
-        elif note and not self._has_trained and note.number >= self._steps.number:
+        elif note and is_resuming and note.number >= self._steps.number:
             self._go_back(note)
         elif note:
             self._way_back = _WayBack(note)

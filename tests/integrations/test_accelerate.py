@@ -380,3 +380,20 @@ def test_a_checkpoint_has_no_mark_until_every_rank_has_saved(capfd):
     assert two_ranks("2", "main") == [0, 0]
     assert capfd.readouterr().err.count("without waiting for its random state") == 1
     assert support.points(support.only_run(), "csv") == {"a": attempts(4, 8)}
+
+
+def test_evaluating_each_checkpoint_in_turn_keeps_every_result():
+    finished()
+    with manager(resume=True) as log:
+        loop = Loop(log, 2)
+        for step in (4, 8, 12):
+            loop.load(loop.folder(step)).accelerator.log({"score": step}, step)
+    assert_holds(log, a=attempts(12), score=[(4, 4), (8, 8), (12, 12)])
+
+
+def test_a_record_that_the_first_restore_sets_aside_is_warned_of():
+    with manager(resume=True) as log:
+        assert log.checkpoint_path is None
+        Loop(log).accelerator.log({"size": 1}, 0)
+        with pytest.warns(cl.LoggingWarning, match="logged before this call goes to rewound/"):
+            log.restore_data()
