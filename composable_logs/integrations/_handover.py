@@ -1,4 +1,4 @@
-"""How the other ranks get their random states into a checkpoint that rank 0 writes alone.
+"""How the other ranks get their own states into a checkpoint that rank 0 writes alone.
 
 They hand them over as files. That needs no process group, and no rank has to take part.
 """

@@ -42,15 +42,6 @@ def apply_change(group: dict[str, Any], key: str, old: Any, new: Any) -> None:
     group[key] = group[key] * new / old if key == "lr" and old and group[key] != old else new
 
 
-def follow_optimizer(scheduler: Any) -> None:
-    """Have a scheduler take its base rates from its optimiser again."""
-    if hasattr(scheduler, "base_lrs"):
-        groups = scheduler.optimizer.param_groups
-        scheduler.base_lrs = [group.get("initial_lr", group["lr"]) for group in groups]
-    for inner in getattr(scheduler, "_schedulers", ()):
-        follow_optimizer(inner)
-
-
 def found_in(item: Any, kind: type, depth: int = 4) -> list[Any]:
     """The objects of a class that are an item or its attributes, as in tianshou's algorithms."""
     if isinstance(item, kind):

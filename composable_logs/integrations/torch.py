@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from composable_logs.core.errors import ConfigError, LoggingError, announce, suggest, warn
+from composable_logs.core.errors import ConfigError, LoggingError, announce, suggest
 from composable_logs.core.mark import NO_STATE, Counters, as_counters
 from composable_logs.core.options import PathText
-from composable_logs.integrations import _optimizers, _single_file, _states
+from composable_logs.integrations import _single_file, _states
+from composable_logs.integrations._as_built import AsBuilt
 from composable_logs.integrations._checkpoints import CheckpointFiles, Mode, restored_file
 from composable_logs.integrations._handover import Collector, Giver, side_of
 from composable_logs.integrations._layouts import Layout, refuse_fsdp1
@@ -81,10 +80,7 @@ class Checkpointer:
             refuse_fsdp1(name, item)
         self._manager, self._objects = manager, dict(objects)
         self._files = CheckpointFiles(manager, ".pt", keep, root_dir, best, mode)
-        #: The settings that the optimisers were built with, before any checkpoint replaces them.
-        self._as_built = {
-            name: _optimizers.settings_of(_groups_in(item)) for name, item in objects.items()
-        }
+        self._as_built = AsBuilt(self._objects)
 
     @property
     def best_path(self) -> str | None:
@@ -104,7 +100,7 @@ class Checkpointer:
             return self._write_directory(counters, path)
         side, label, others = side_of(self._manager), sorted(map(str, self._objects)), {}
         if isinstance(side, Giver):
-            side.give(label, counters, self._random_states())
+            side.give(label, counters, _single_file.part_of_a_rank(self._objects))
         elif side:
             others = side.collect(label, counters)
         return self._files.write(
@@ -117,7 +113,7 @@ class Checkpointer:
         """The manager's `restore_data`, with that checkpoint loaded if there is one.
 
         `only` names the objects to load. With `keep_settings`, a setting such as `lr` that an
-        optimiser was built with wins over the checkpoint's, if it was another then.
+        optimiser or a scheduler was built with wins over the checkpoint's, if it was another then.
 
         It runs no code from the checkpoint. For sharded objects, every rank has to call it.
         """
@@ -164,35 +160,9 @@ class Checkpointer:
                 announce(f"{path} has no random state of rank {rank}, which keeps its own")
             elif "ranks" in saved and isinstance(side := side_of(self._manager), Collector):
                 side.expect(saved["ranks"])
-        for name in optimizing:
-            self._settle_settings(name, saved.get("as_built", {}).get(name), keep_settings)
-
-    def _settle_settings(self, name: str, then: _optimizers.Settings | None, keep: bool) -> None:
-        """`then` is how the object's optimisers had been built when the checkpoint was saved."""
-        run, groups = self._manager._open().run, _groups_in(self._objects[name])
-        if then is None:  # an older file, in which the loop may have moved the rate
-            then = _optimizers.settings_of(groups) if run and run.changed_params() else []
-        changes = list(_optimizers.changes(then, self._as_built[name]))
-        if changes and keep:
-            for number, *change in changes:
-                _optimizers.apply_change(groups[number], *change)
-            for scheduler in _optimizers.found_in([*self._objects.values()], LRScheduler):
-                _optimizers.follow_optimizer(scheduler)
-        elif changes:
-            self._as_built[name], (_, key, old, new) = then, changes[0]
-            warn(
-                f"{name!r} was built with {key}={new}, and goes on with the checkpoint's {old}. "
-                "For the new value, call restore(keep_settings=True), or load only some objects, "
-                "as in restore(only=['model'])"
-            )
-
-    def _random_states(self) -> dict[str, Any]:
-        generators = {
-            name: item.get_state()
-            for name, item in self._objects.items()
-            if isinstance(item, torch.Generator)
-        }
-        return {"objects": generators, "random": _states.random_state()}
+        run = self._manager._open().run
+        has_changed = bool(run and run.changed_params())
+        self._as_built.settle(saved, optimizing, keep=keep_settings, params_changed=has_changed)
 
     def _state(self) -> dict[str, Any]:
         """All that this rank has to save."""
@@ -200,7 +170,7 @@ class Checkpointer:
             name: item.get_state() if isinstance(item, torch.Generator) else item.state_dict()
             for name, item in self._objects.items()
         }
-        return {"objects": objects, "random": _states.random_state(), "as_built": self._as_built}
+        return {"objects": objects, "random": _states.random_state(), **self._as_built.state()}
 
     def _write_directory(self, counters: Counters, file: Path) -> str:
         from composable_logs.integrations import _sharded  # torch takes a second to import its part
@@ -213,10 +183,6 @@ class Checkpointer:
 
 def _are_sharded(objects: Mapping[str, Any]) -> bool:
     return any(Layout(item).is_sharded for item in objects.values())
-
-
-def _groups_in(item: Any) -> list[dict[str, Any]]:
-    return [group for one in _optimizers.found_in(item, Optimizer) for group in one.param_groups]
 
 
 def _has_optimizer_state(state: Any) -> bool:

@@ -58,6 +58,29 @@ class Rows(torch.optim.SGD):
                 parameter.sub_(parameter.grad / state["rows"])
 
 
+class Position:
+    """Where a rank is in its own data."""
+
+    def __init__(self, size=0):
+        self.seen, self.order = 0, torch.zeros(size, dtype=torch.uint8)
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def positions(rank):
+    objects = {"small": Position(1), "large": Position(2**24 + 1)}
+    with manager(resume=True) as log:
+        checkpoints = Checkpointer(log, objects)
+        if not checkpoints.restore()[0]:
+            objects["small"].seen = objects["large"].seen = 10 + rank
+            checkpoints.save(1, 1, 1)
+    return {name: item.seen for name, item in objects.items()}
+
+
 def build(kind, seed, optimizer="Adam", lr=0.1):
     """Five rows are split unevenly, and the last layer's one row leaves a rank with nothing."""
     torch.manual_seed(seed)

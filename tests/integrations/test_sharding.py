@@ -106,6 +106,14 @@ def test_a_kill_at_any_file_operation_leaves_a_checkpoint_whole_or_absent(rank, 
     assert not list(run.glob("checkpoints/.*"))
 
 
+def test_each_rank_of_an_unsharded_model_gets_back_its_own_place_in_the_data(launch):
+    launch("positions")
+    resumed = launch("positions")
+    assert resumed.results == [{"small": 10, "large": 10}, {"small": 11, "large": 10}]
+    assert "Every rank gets rank 0's 'large'" in resumed.said[1]
+    assert "'small'" not in resumed.said[1]
+
+
 def test_a_full_disk_on_one_rank_raises_on_all_and_marks_nothing(launch):
     for result in launch("fail_to_write").results:
         assert ["No space left" in error for error in result["errors"]] == [True, True]
