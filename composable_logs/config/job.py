@@ -64,9 +64,11 @@ def current_job(text: str | None, given_params: Any = None) -> Job:
     """
     if not text:
         return Job()
-    if (config := app_config(being_instantiated())) is not None:
-        return _updated(text, config)
     job = Job(**json.loads(text))
+    if (config := app_config(being_instantiated())) is not None:
+        now = _updated(text, config)
+        if now.params or not job.params:  # else it is a copy of nothing but the logging config
+            return now
     if job.params and given_params is None:
         announce(
             "the logging node was instantiated apart from its config, so the run has the params "

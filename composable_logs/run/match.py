@@ -16,6 +16,7 @@ from composable_logs.run.manifest import FILE_NAME, FORMAT_VERSION, Manifest, Ne
 from composable_logs.run.naming import is_named
 from composable_logs.run.params import is_ignored
 from composable_logs.run.settings import RunSettings
+from composable_logs.run.volatile import telling_differences
 
 #: Says whether a run's `parent` is the one that the job would have.
 IsKin: TypeAlias = Callable[[dict[str, Any] | None], bool]
@@ -48,19 +49,34 @@ def matching_run(
     ignore = settings.resume_ignore
     candidates = sorted(_candidates(root, experiment, job, ignore, is_kin), key=order)
     near, taken = [], None
+    #: Those that differ in a telling part of a value: of another job of this sweep, or of none.
+    of_siblings: list[tuple[Path, dict[str, Any]]] = []
+    in_doubt: list[Path] = []
     for number, (directory, _, differences) in enumerate(candidates):
-        if differences and number >= _MOST_COMPARED:
+        if differences and (in_doubt or number >= _MOST_COMPARED):
             break
         if (run := _read(directory, experiment)) is None:
             continue
         changed, other_user = compare(run, job, ignore).changed, _other_user(run, directory)
         if not changed and not other_user:
-            return directory if _will_do(directory, job, settings) else None
-        if not changed:
+            if not (told := telling_differences(run, job, ignore)):
+                return directory if _will_do(directory, job, settings) else None
+            if _is_another_jobs(run, job):
+                of_siblings.append((directory, told))
+            else:
+                in_doubt.append(directory)
+        elif not changed:
             taken = taken or (directory, other_user)
         elif not other_user and not _are_siblings(run.sweep, job):
             near.append((directory, changed))
-    if taken:
+    if in_doubt:  # resuming it gives a warning
+        return in_doubt[0] if _will_do(in_doubt[0], job, settings) else None
+    if of_siblings:
+        directory, told = of_siblings[0]
+        announce(
+            f"Starting a new run, as {directory.name} is another job's, with another {min(told)}"
+        )
+    elif taken:
         warn(
             f"starting a new run, because {taken[0].name}, which has the same params, belongs to "
             f"{taken[1]}. To continue that one, set logging.resume={taken[0]}"
@@ -148,6 +164,12 @@ def _read(directory: Path, experiment: str) -> Manifest | None:
 
 def _are_siblings(sweep: dict[str, Any] | None, job: Job) -> bool:
     return bool(job.sweep and sweep and sweep["id"] == job.sweep["id"])
+
+
+def _is_another_jobs(run: Manifest, job: Job) -> bool:
+    """Whether another job of this very sweep has made the run or resumed it."""
+    jobs = (run.sweep, *(attempt.get("sweep") for attempt in run.attempts))
+    return any(_are_siblings(sweep, job) and sweep != job.sweep for sweep in jobs)
 
 
 def _other_user(run: Manifest, directory: Path) -> str | None:

@@ -50,6 +50,16 @@ def on_resuming(name: str, comparison: Comparison) -> None:
         )
 
 
+def on_telling_parts(name: str, changed: Mapping[str, Mapping[str, Any]]) -> None:
+    if changed:
+        shown = (f"{key} ({c['from']!r} then, {c['to']!r} now)" for key, c in changed.items())
+        warn(
+            f"{name} is resumed with another {', '.join(shown)}, as a value with ${{now:}} or "
+            "${hydra:} in it counts by its unresolved text. If this is another experiment, put "
+            "what differs into a param of its own. If not, list it in logging.resume_ignore"
+        )
+
+
 def on_trainer_params(
     name: str,
     changed: Mapping[str, Mapping[str, Any]],

@@ -26,6 +26,7 @@ from composable_logs.run.naming import claim, run_name
 from composable_logs.run.origin import origin_of
 from composable_logs.run.params import differing, fingerprint, flat_params, identity, learning_rates
 from composable_logs.run.settings import RunSettings
+from composable_logs.run.volatile import telling_differences
 
 #: The fields of `run.json` that a resumed attempt changes only once it logs or saves.
 _OF_THE_EXPERIMENT = ("params", "trainer_params", "volatile_params", "fingerprint", "best")
@@ -110,7 +111,9 @@ class Run:
         self._as_found = copy.deepcopy({key: getattr(run, key) for key in kept})
         changed, job = {}, self.job
         if job.params:  # else it is resumed by its directory, without saying them again
-            remarks.on_resuming(self.dir.name, compare(run, job, self._settings.resume_ignore))
+            ignore = self._settings.resume_ignore
+            remarks.on_resuming(self.dir.name, compare(run, job, ignore))
+            remarks.on_telling_parts(self.dir.name, telling_differences(run, job, ignore))
             changed = compare(run, job).changed
             run.trainer_params = [key for key in run.trainer_params if key not in job.params]
             run.params = {**job.params, **{key: run.params[key] for key in run.trainer_params}}
@@ -132,6 +135,7 @@ class Run:
         attempt["writing_ranks"] = launch.size if settings.ranks == "all" else 1
         attempt |= {**origin_of(job, settings.secrets), "git_commit": None}
         attempt |= {"object_digests": job.object_digests} if job.object_digests else {}
+        attempt |= {"sweep": job.sweep} if job.sweep else {}
         attempt["launched_by_hydra"], attempt["resume"] = job.is_hydras, bool(settings.resume)
         attempt |= {"overrides": job.overrides, "changed_params": changed, "gaps": []}
         run.attempts.append(attempt | ({"idle": True} if self._as_found else {}))

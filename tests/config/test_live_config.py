@@ -179,3 +179,47 @@ def test_tianshous_factory_has_the_params_of_the_moment_when_it_is_made():
         factory.create_logger("gs://x", "trial", None)
     factory.create_logger("kept", "trial", None).close()
     assert stored("fold") == {"trial": 1}
+
+
+RESUMING = """
+with instantiate(cfg.logging) as log:
+    print("in", log.run_dir.name, done := log.restore_data()[0])
+    log.save_data(done + 1, 0, 0)
+"""
+
+
+def places(done):
+    return [line.split()[1:] for line in done.stdout.splitlines() if line.startswith("in ")]
+
+
+def test_the_environment_beside_a_value_of_the_launch_still_tells_runs_apart():
+    def run(name, *more):
+        config = "data: ${now:%f}_${oc.env:DATASET}_${hydra:runtime.cwd}\njob: ${now:%f}"
+        done = launch(RESUMING, config, "logging.resume=true", *more, env={"DATASET": name})
+        return *places(done)[0], "is resumed with another data" in done.stderr
+
+    cifar, mnist = run("cifar")[0], run("mnist", "logging.resume=false")[0]
+    assert run("cifar") == (cifar, "1", False)
+    assert run("svhn") == (mnist, "1", True)
+    assert run("stl", "logging.resume_ignore=[data]") == (mnist, "2", False)
+
+
+def test_jobs_that_differ_only_in_their_number_each_keep_a_run():
+    def sweep(name):
+        options = "logging.resume=true", "logging.note=a,b,c", f"hydra.sweep.dir={name}", "-m"
+        done = launch(RESUMING, "seed: ${hydra:job.num}", *options)
+        assert "Warning" not in done.stderr
+        return places(done)
+
+    first = sweep("one")
+    assert len({name for name, _ in first}) == 3
+    assert sweep("two") == [[name, "1"] for name, _ in first]
+
+
+def test_a_copy_of_only_the_logging_config_keeps_the_params():
+    body = """
+OmegaConf.resolve(cfg)
+run(OmegaConf.masked_copy(cfg, ["logging", "logger"]).logging, "copy")
+"""
+    assert "instantiated apart from its config" in launch(body, "lr: 0.1").stdout
+    assert stored() == {"copy": {"lr": 0.1}}
