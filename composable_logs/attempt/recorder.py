@@ -18,7 +18,7 @@ from composable_logs.children.follower import Follower
 from composable_logs.children.health import Health
 from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core.backend import Link, Status
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.errors import LoggingError, announce
 from composable_logs.core.mark import GateState, Mark, apply_changes, changes
 from composable_logs.core.record import Record
 from composable_logs.core.worker import Job, on_a_worker
@@ -232,6 +232,10 @@ class Recorder:
             if rewind and job:
                 self.stand_at(rewind.mark, rewind.gates | job.gates())
                 job.keep_out_old_steps(self.pipeline.streams)
+                announce(
+                    "This job had finished, and now logs more. What it logs again up to the steps "
+                    "that it had reached is left out, and the earlier records stay"
+                )
             for store in self.fanout.stores:
                 store.realign_soon()
         if rewind:

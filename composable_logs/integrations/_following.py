@@ -10,7 +10,9 @@ from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
+from composable_logs.manager.owner import RunOwner
 from composable_logs.readers.stored import StoredRun
+from composable_logs.run.run import Run
 
 _trained: WeakSet[LoggerManager] = WeakSet()
 
@@ -26,6 +28,18 @@ class Progress(NamedTuple):
 
 def is_first_training(manager: LoggerManager) -> bool:
     return manager not in _trained
+
+
+def run_of(manager: LoggerManager) -> Run | None:
+    """Also for a manager inside another, and for a rank that writes nothing."""
+    owner: RunOwner = manager
+    while owner._outer:
+        owner = owner._outer[0]
+    return owner._open().run or owner._followed
+
+
+def repeats_a_finished_job(manager: LoggerManager) -> bool:
+    return manager._ready().recorder.finished_job is not None
 
 
 def is_appending(manager: LoggerManager) -> bool:

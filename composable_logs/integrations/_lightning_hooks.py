@@ -15,6 +15,7 @@ from composable_logs.integrations._following import (
     is_closed,
     mark,
     mark_end,
+    repeats_a_finished_job,
     start_at,
 )
 from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
@@ -103,6 +104,10 @@ class Hooks(Callback):
             self._checkpointed, self._is_resumed = checkpoint["global_step"], True
             start_at(self._manager, Progress(*checkpoint[_KEY]["progress"]))
             self._validated = checkpoint[_KEY]["validated"]
+            # Lightning forgets that it had stopped, and would train an epoch at each relaunch.
+            if _had_stopped_early(checkpoint):
+                is_done = repeats_a_finished_job(self._manager)
+                trainer.should_stop = trainer.strategy.reduce_boolean_decision(is_done, all=False)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning would number the validation batches of a resumed fit from zero again.
@@ -154,6 +159,11 @@ class Hooks(Callback):
     on_validation_batch_end = on_test_batch_end = _after_batch
     on_validation_batch_start = on_test_batch_start = _move_on
     on_validation_epoch_end = on_test_epoch_end = _move_on
+
+
+def _had_stopped_early(checkpoint: dict[str, Any]) -> bool:
+    states = checkpoint.get("callbacks", {}).values()
+    return any(isinstance(state, dict) and state.get("stopped_epoch") for state in states)
 
 
 def _is_the_tuners(path: str | os.PathLike[str] | None) -> bool:

@@ -12,6 +12,7 @@ import pytest
 import support
 import torch
 from lightning.pytorch.callbacks import (
+    EarlyStopping,
     LambdaCallback,
     LearningRateFinder,
     LearningRateMonitor,
@@ -25,6 +26,7 @@ from lightning.pytorch.tuner import Tuner
 
 import composable_logs as cl
 from composable_logs.integrations.lightning import LightningLogger
+from composable_logs.run.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 POINTS = torch.randn(24, 2, generator=torch.Generator().manual_seed(0))
@@ -465,3 +467,17 @@ def test_two_processes_under_ddp_share_one_run_and_resume_it(ranks):
     assert [list(rows.step) for rows in by_rank] == [list(range(7, 64, 8))] * len(by_rank)
     assert len(by_rank) == (2 if ranks == "all" else 1)
     assert (directory / "rank1").exists() == (ranks == "all")
+
+
+def test_a_job_of_a_sweep_that_had_stopped_early_does_not_train_again():
+    def launch(attempt):
+        job = Job(sweep={"id": str(attempt), "dir": "", "job": 0})
+        with support.manager("csv", resume=True, _job=job) as log:
+            stop = EarlyStopping("val_loss", min_delta=100, patience=1)
+            made, model = trainer(LightningLogger(log), stop, epochs=9), Model(attempt=attempt)
+            made.fit(model, batches(2), batches(1), ckpt_path=log.checkpoint_path)
+            made.test(model, batches(1), verbose=False)
+        return made.global_step, support.points(log.run_dir)
+
+    first = launch(1)
+    assert first[0] == 4 and launch(2) == first
