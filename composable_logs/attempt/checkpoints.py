@@ -13,13 +13,21 @@ from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
 from composable_logs.core.backend import Status, StoreHooks
 from composable_logs.core.errors import warn
-from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, GateState, Mark, as_path
+from composable_logs.core.mark import (
+    NO_STATE,
+    CheckpointFn,
+    Counters,
+    GateState,
+    Mark,
+    as_path,
+    written_at,
+)
 from composable_logs.journal.absence import as_left, last_attempt, saved_without
 from composable_logs.journal.history import History
 from composable_logs.readers.stored import StoredRun, journal_of
 from composable_logs.restore import gates
 from composable_logs.restore.choice import Choice, Votes, choose, marked_at, still_there
-from composable_logs.restore.lookup import best_mark
+from composable_logs.restore.lookup import best_mark, warn_if_written_since
 from composable_logs.restore.rewind import ForkPoint, Rewind
 from composable_logs.run.ranks import ranks_in
 from composable_logs.run.run import Run
@@ -75,6 +83,8 @@ class Checkpoints:
         mark, warning = self._choose(run, history, votes)
         if warning:
             warn(warning)
+        if mark and self.origin is not Origin.SAVED:
+            warn_if_written_since(mark, run.dir)
         if mark is None and recorder.phase is Phase.WRITING:
             warn(
                 "restore_data() found no checkpoint, so the run starts again from zero. What was "
@@ -205,15 +215,18 @@ class Checkpoints:
         if is_new:
             with self._recorder.call("save_data"):
                 self.origin = Origin.SAVED
-                self._recorder.save(
-                    Mark("", *counters, step, path=path, path_in_run=self._in_run(path))
-                )
+                self._recorder.save(self._placed(Mark("", *counters, step, path=path)))
 
-    def _in_run(self, path: str | None) -> str | None:
-        if path is None or self._run is None:
-            return None
-        full, run_dir = Path(os.path.realpath(path)), self._run.dir.resolve()
-        return str(full.relative_to(run_dir)) if full.is_relative_to(run_dir) else None
+    def _placed(self, mark: Mark) -> Mark:
+        """With what finds its checkpoint from another directory, and tells if that was replaced."""
+        if mark.path is None or self._run is None:
+            return mark
+        full, run_dir = Path(os.path.realpath(mark.path)), self._run.dir.resolve()
+        if full.is_relative_to(run_dir):
+            return replace(mark, path_in_run=str(full.relative_to(run_dir)))
+        if (written := written_at(full)) is None:  # such as a URL
+            return mark
+        return replace(mark, full_path=os.path.abspath(mark.path), written=written)
 
     # Ending
 
@@ -315,4 +328,6 @@ def _as_rank_0(run: Run, history: History) -> Mark | None:
         return own
     if own.path and all(own.path != m.path for m in StoredRun(run.dir, run.manifest).marks()):
         return own
-    return replace(own, path=theirs.path, path_in_run=theirs.path_in_run)
+    return own.at(
+        str(theirs.file(run.dir)) if theirs.full_path else theirs.path, theirs.path_in_run
+    )

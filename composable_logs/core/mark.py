@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -43,6 +43,9 @@ class Mark:
     stores: tuple[str, ...] = ()
     #: The children that were working, and so are meant to hold this mark.
     voters: tuple[str, ...] = ()
+    #: For a checkpoint outside the run: its absolute path, and what `written_at` gave for it.
+    full_path: str | None = None
+    written: float | None = None
 
     @classmethod
     def of_counters(cls, counters: Counters, repeat: int = 0) -> "Mark":
@@ -69,9 +72,16 @@ class Mark:
 
     def file(self, run_dir: Path) -> Path | None:
         """Where the checkpoint is now, as the run may have been moved."""
-        if self.path is None or self.path_in_run is None:
-            return None if self.path is None else Path(self.path)
-        return run_dir / self.path_in_run
+        if self.path is None:
+            return None
+        if self.path_in_run is not None:
+            return run_dir / self.path_in_run
+        is_elsewhere = self.full_path and not os.path.exists(self.path)  # in another directory now
+        return Path(self.full_path if self.full_path and is_elsewhere else self.path)
+
+    def at(self, path: str | None, path_in_run: str | None) -> "Mark":
+        """The same mark, for a checkpoint in another place."""
+        return replace(self, path=path, path_in_run=path_in_run, full_path=None, written=None)
 
     def counter(self, axis: str) -> int | None:
         return {
@@ -120,6 +130,15 @@ def as_counters(epoch: Any, env_step: Any, gradient_step: Any, update_step: Any 
 def as_path(returned: object) -> str | None:
     """The path that a checkpoint function returned, if it returned one."""
     return os.fsdecode(returned) if isinstance(returned, str | os.PathLike) else None
+
+
+def written_at(checkpoint: Path) -> float | None:
+    """A directory goes by its oldest file, as other ranks may still be adding theirs."""
+    try:
+        files = checkpoint.iterdir() if checkpoint.is_dir() else [checkpoint]
+        return min((file.stat().st_mtime for file in files), default=None)
+    except (OSError, ValueError):
+        return None
 
 
 def save_is_due(epoch: int, last_saved: int, interval: int | None) -> bool:

@@ -13,6 +13,7 @@ from composable_logs.core.errors import ConfigError, LoggingError, Warnings, sug
 from composable_logs.core.mark import Counters
 from composable_logs.core.options import PathText
 from composable_logs.core.schema import checked
+from composable_logs.integrations._following import run_of
 from composable_logs.journal.chain import Known
 from composable_logs.journal.history import DIR_NAME, History, Scanner
 from composable_logs.manager.manager import LoggerManager
@@ -81,8 +82,21 @@ class CheckpointFiles:
             raise LoggingError(CANNOT_SAVE)
         if not manager.loggers and not self._root:
             return None
-        home = self._root / manager.run_dir.name if self._root else manager.run_dir / "checkpoints"
+        home = self._home_in(self._root) if self._root else manager.run_dir / "checkpoints"
         return home / ("epoch{}_step{}_update{}".format(*counters) + self._suffix)
+
+    def _home_in(self, root: Path) -> Path:
+        """Runs under different roots may have one name. The first leaves its id there."""
+        home = root / self._manager.run_dir.name
+        if (run := run_of(self._manager)) is None:
+            return home
+        own = home / f".run-{run.manifest.id}"
+        if not any(home.glob(".run-*")):
+            disk.make_dir(home)
+            own.touch()
+        if [*home.glob(".run-*")] == [own]:
+            return home
+        return root / f"{home.name}-{run.manifest.id[:8]}"
 
     def write(self, counters: Counters, dump: Callable[[BinaryIO], object]) -> str | None:
         """The work of a `save_checkpoint_fn`. Only rank 0 touches a file."""

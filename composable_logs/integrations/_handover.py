@@ -21,6 +21,7 @@ from composable_logs.core.errors import LoggingError, announce, warn
 from composable_logs.core.mark import Counters
 from composable_logs.host.status import status_after
 from composable_logs.integrations import _states
+from composable_logs.integrations._following import run_of
 from composable_logs.integrations._roll_call import in_a_group
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.heartbeat import Claim, Heartbeat, Life, Watch, claims_to
@@ -173,6 +174,6 @@ def side_of(manager: LoggerManager) -> Giver | Collector | None:
     """
     while manager._outer:
         manager = manager._outer[0]  # type: ignore[assignment]
-    if manager not in _sides and (run := manager._open().run or manager._followed):
+    if manager not in _sides and (run := run_of(manager)):
         _sides[manager] = (Giver if run.rank else Collector)(manager, run)
     return _sides.get(manager)

@@ -211,9 +211,9 @@ class LoggerManager(RunOwner):
     def checkpoint_path(self) -> str | None:
         """The path of the checkpoint that was last restored or saved."""
         mark = self._mark(consulted=True)
-        if mark is None or mark.path is None or mark.path_in_run is None:
+        if mark is None or mark.path is None or not (mark.path_in_run or mark.full_path):
             return mark.path if mark else None
-        here = self.run_dir / mark.path_in_run  # the run may have been moved since
+        here = mark.file(self.run_dir) or Path(mark.path)
         return mark.path if Path(mark.path).resolve() == here.resolve() else str(here)
 
     @staticmethod

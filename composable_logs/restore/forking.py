@@ -162,7 +162,7 @@ def _with_own_file(mark: Mark, directory: Path, run_dir: Path) -> Mark:
         raise LoggingError(f"the checkpoint {file} cannot be copied: {error}") from error
     for path in (*copy.rglob("*"), copy, copy.parent):
         disk.sync(path)
-    return replace(mark, path=str(copy), path_in_run=inside)
+    return mark.at(str(copy), inside)
 
 
 def _with_rank_0s_copy(mark: Mark, directory: Path, run_dir: Path) -> Mark:
@@ -171,7 +171,7 @@ def _with_rank_0s_copy(mark: Mark, directory: Path, run_dir: Path) -> Mark:
     if (file := mark.file(directory)) is None or mark.path not in shared:
         return mark
     inside = _place_of_copy(mark, file)
-    return replace(mark, path=str(run_dir / inside), path_in_run=inside)
+    return mark.at(str(run_dir / inside), inside)
 
 
 def _place_of_copy(mark: Mark, file: Path) -> str:
@@ -204,8 +204,8 @@ class _Inheritance:
         file, own = mark.file(self._directory), self._own
         mark = replace(mark, voters=(), stores=tuple(n for n in mark.stores if n in own.stores))
         if mark.path == self._mark.path:
-            return replace(mark, path=own.path, path_in_run=own.path_in_run)
-        return replace(mark, path=str(file) if file else None, path_in_run=None)
+            return mark.at(own.path, own.path_in_run)
+        return mark.at(str(file) if file else None, None)
 
     def _appended(self) -> Iterator[Record]:
         """Those that are about steps up to the checkpoint."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from composable_logs.core.errors import ConfigError, warn
-from composable_logs.core.mark import Mark
+from composable_logs.core.mark import Mark, written_at
 from composable_logs.journal.history import History
 from composable_logs.readers.stored import StoredRun
 from composable_logs.restore.best import Scored, Scores
@@ -49,7 +49,21 @@ def look_up(directory: Path, run: Manifest, asked: int | str | None) -> tuple[Ma
         mark: Mark | None = best_mark(directory, run, stored.history)
     else:
         mark = choose(marks, {}, "latest", asked).mark
-    return mark, mark is not None and _is_overwritten(mark, marks, directory, run)
+    is_overwritten = mark is not None and _is_overwritten(mark, marks, directory, run)
+    if mark and not is_overwritten:
+        warn_if_written_since(mark, directory)
+    return mark, is_overwritten
+
+
+def warn_if_written_since(mark: Mark, directory: Path) -> None:
+    """For a checkpoint outside the run, where another run may save under the same name."""
+    file = mark.file(directory)
+    if file and mark.written and (written_at(file) or 0) > mark.written + 1:
+        warn(
+            f"the checkpoint {file} has been written since {directory.name} saved it. Unless it "
+            "was only copied, it is a later one or another run's. Give each run's checkpoints a "
+            "directory of their own, such as one in log.run_dir"
+        )
 
 
 def _is_overwritten(mark: Mark, marks: Sequence[Mark], directory: Path, run: Manifest) -> bool:
