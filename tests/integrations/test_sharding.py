@@ -171,7 +171,8 @@ def test_the_best_an_evaluation_going_back_and_a_fork(launch, unbroken):
     ended = launch("train", epochs=4, log={"ranks": "all", "resume": True}, **options)
     run = ended.results[0]["run"]
     home = Path("big", Path(run).name)
-    assert [name[5] for name in names_in(home)] == ["1", "3", "4"]
+    owner, *kept = names_in(home)
+    assert owner.startswith(".run-") and [name[5] for name in kept] == ["1", "3", "4"]
     assert [result["best"] for result in ended.results] == [first["path"]] * 2
 
     script = {"append_to": run, "resume_epoch": "best"}
