@@ -217,13 +217,16 @@ class Follower:
             self._check_turn()
             batch = self._batch[:size]
             try:
-                self.backend.append(batch)
+                self._write(self.backend.append, batch)
             except Exception as error:
                 if not self._leaves_out(batch, error):
                     raise
             del self._batch[: len(batch)]
             self._failures = 0
             self.worker.report_progress()
+
+    def _write(self, hook: Callable[[Any], Any], argument: Any) -> Any:
+        return hook(argument)
 
     def _is_heavy(self, tables: list[Table]) -> bool:
         """Whether the batch may now be large for its length, with wide records or media."""

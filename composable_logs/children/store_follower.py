@@ -1,18 +1,20 @@
 """The writer of a store, which can also go back and so can always be made whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from composable_logs.children.child import Child
 from composable_logs.children.follower import Follower
 from composable_logs.children.health import ChildHealth
 from composable_logs.children.realign import Start, find_start
-from composable_logs.core import disk
+from composable_logs.core import disk, fence
 from composable_logs.core.backend import FilesChanged, StoreHooks
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark, Position, gates_of
 from composable_logs.core.record import Record
-from composable_logs.formats.cursors import Cursor, CursorFile, moved
+from composable_logs.formats.cursors import LATE_WRITE, Cursor, CursorFile, moved
 from composable_logs.host.status import raised_by_a_handler
 from composable_logs.journal import blocks
 from composable_logs.journal.blocks import Table
@@ -92,6 +94,7 @@ class StoreFollower(Follower):
         if not self.has_begun:
             return
         try:
+            self._check_for_a_late_write()
             self.backend.check_files()
         except FilesChanged:
             self._realignments_asked += 1
@@ -140,8 +143,10 @@ class StoreFollower(Follower):
         disk.make_dir(store.log_dir)
         self._cursors = self.cursor_file()
         holds = None if store.reads_the_journal else store.position()
-        start = find_start(history, self.name, self._cursors.read().cursors, holds, self._report)
-        if start.lacks_records:
+        is_spoiled = self._late_write_note.exists()
+        cursors = [] if is_spoiled else self._cursors.read().cursors
+        start = find_start(history, self.name, cursors, holds, self._report)
+        if start.lacks_records or is_spoiled:
             self.health.warn(
                 f"the files of {self.name!r}, in {store.log_dir}, are not as they were written. "
                 "They are made whole from the journal, and what was there goes to rewound/"
@@ -150,9 +155,32 @@ class StoreFollower(Follower):
         newest = history.marks[-1].id if history.marks else None
         has_it = any(cursor.mark and cursor.mark.id == newest for cursor in start.cursors)
         self._cursors.replace(start.cursors, None if has_it else newest)
-        store.truncate(start.position)
+        if is_spoiled:
+            self._late_write_note.unlink(missing_ok=True)
+        self._write(store.truncate, start.position)
         self.set_aside |= any(n > start.position.get(key, 0) for key, n in (holds or {}).items())
         self._queue_entries_from(start, history)
+
+    def _write(self, hook: Callable[[Any], Any], argument: Any) -> Any:
+        """A job that has lost its run during the call tells its successor.
+
+        That could not tell by itself what has got into a user's store, whose files we do not know.
+        """
+        self._check_turn()
+        try:
+            return hook(argument)
+        finally:
+            if not fence.is_ours(self._journal_dir) and not self.backend.reads_the_journal:
+                with suppress(OSError):
+                    self._late_write_note.touch()
+
+    @property
+    def _late_write_note(self) -> Path:
+        return self.backend.log_dir / LATE_WRITE
+
+    def _check_for_a_late_write(self) -> None:
+        if self._late_write_note.exists():
+            raise FilesChanged(f"an earlier job has written into {self.backend.log_dir}")
 
     def _queue_entries_from(self, start: Start, history: History) -> None:
         while self._entries and self._entries[0].number <= history.end:
@@ -180,7 +208,8 @@ class StoreFollower(Follower):
         if len(own) != 1 or own[0].others or len(own[0]) < _LEAST_ROWS_FOR_COLUMNS or self._skip:
             return False
         self._hand_over(everything=True)
-        return self.backend.append_columns(own[0].numbers(own[0].shape.takers[self.name]))
+        columns = own[0].numbers(own[0].shape.takers[self.name])
+        return bool(self._write(self.backend.append_columns, columns))
 
     def _leaves_out(self, batch: list[Record], error: Exception) -> bool:
         left_out = self.backend.log_dir.is_dir() and super()._leaves_out(batch, error)
@@ -190,6 +219,7 @@ class StoreFollower(Follower):
     def _reach_mark(self, entry: Entry) -> None:
         meta, changed = read_note(entry)
         if self.name in (mark := Mark.from_json(meta)).stores and not self._skip:
+            self._check_for_a_late_write()
             self._sync()
             self._note(Cursor(mark, gates=changed.get(gates_of(self.name), {})), entry, sync=True)
 

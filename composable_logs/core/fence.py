@@ -66,5 +66,13 @@ def check(path: Path) -> None:
         raise around[-1].error()
 
 
+def is_ours(path: Path) -> bool:
+    try:
+        check(path)
+    except TakenOver:
+        return False
+    return True
+
+
 def remove_all() -> None:
     _fences.clear()

@@ -11,6 +11,9 @@ from composable_logs.core import codec, disk
 from composable_logs.core.mark import NAMES, STEPS, GateState, Mark, Position, gates_of
 from composable_logs.core.record import Record
 
+#: An empty file in a store's directory: a job that had lost the run has still written there.
+LATE_WRITE = ".late-write"
+
 
 @dataclass
 class Cursor:

@@ -11,7 +11,7 @@ from composable_logs.core.mark import Mark
 from composable_logs.core.media import Image
 from composable_logs.core.record import Record
 from composable_logs.core.series import Series
-from composable_logs.formats.cursors import CursorFile, falls_short
+from composable_logs.formats.cursors import LATE_WRITE, CursorFile, falls_short
 from composable_logs.journal import history as journals
 from composable_logs.journal.absence import as_left, last_attempt
 from composable_logs.journal.appended import Waiting, rows_of
@@ -168,6 +168,11 @@ class StoredRun:
                 raise LoggingError(f"{reader.dir}, where {name!r} wrote, is gone")
             if name in self._cut:
                 warn(f"{reader.dir} has lost some records, and the run's journal is gone too")
+            if (reader.dir / LATE_WRITE).exists():
+                warn(
+                    f"a job that was taken for dead has written into {reader.dir}. Read the run "
+                    "with no source, or resume it, which writes those files anew"
+                )
             return reader.series(wanted)
         if name in self._journal().incomplete:
             warn(f"some of what {name!r} took was lost with a part of {self._journal().dir}")

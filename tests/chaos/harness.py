@@ -25,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 import damage
 from own_store import OwnStore
 
-from composable_logs import load_run
+from composable_logs import LoggingError, load_run
 
 JOB, APPENDER = (Path(__file__).with_name(name) for name in ("job.py", "appender.py"))
 SOURCES = ("csv", "jsonl", "pandas", "tensorboard", "file")
@@ -241,8 +241,11 @@ class Trial:
         successor.wait_for("restored")
         successor.runs_for(self.seconds * self.rng.random() / 4)
         frozen.process.send_signal(signal.SIGCONT)
-        if frozen.end() and "taken over" not in " ".join(frozen.reports[-1]):
-            self.problems.append(f"the job that came back failed otherwise: {frozen.output[-12:]}")
+        code = frozen.end()
+        last = [report for report in frozen.reports if report[0] != "synced"][-1]
+        if code and "taken over" not in " ".join(last):
+            said = code, last, frozen.output[-12:]
+            self.problems.append(f"the job that came back failed otherwise: {said}")
 
     def _launch(self):
         """Returns whether the job has ended with nothing left to do."""
@@ -287,6 +290,7 @@ class Trial:
             re.search("is incomplete|could not be written", said) or "directory deleted" in faults
         )
         is_behind = is_behind or "has not reached" in said or "appending script killed" in faults
+        is_behind = is_behind or any(self.directory.glob("logs/*/*/.late-write"))
         return code == 0 and not is_behind
 
     def _check(self, job, code, faults, beside):
@@ -312,9 +316,12 @@ def trial(seed, keep=None):
         assert job.end() == 0, job.output
         beset = Trial(broken, seed, time.monotonic() - job.began)
         beset.launch_until_it_ends()
-        expected, found = contents(unbroken), contents(broken)
-        wrong = [key for key in expected | found if expected.get(key) != found.get(key)]
-        wrong += beset.wrongly_appended()
+        try:
+            expected, found = contents(unbroken), contents(broken)
+            wrong = [key for key in expected | found if expected.get(key) != found.get(key)]
+            wrong += beset.wrongly_appended()
+        except LoggingError as error:
+            wrong = [f"it cannot be read: {error}"]
         wrong += beset.problems + ["a lost checkpoint"] * lost_checkpoints(beset.reports)
         if wrong and keep:
             shutil.copytree(broken, Path(keep, str(seed), "broken"))

@@ -1,7 +1,9 @@
 """Who is alive, on file systems where `flock` is missing or holds within one node only."""
 
+import base64
 import json
 import os
+import pickle
 import shutil
 import signal
 import time
@@ -204,3 +206,61 @@ def test_the_rule(age, still_for, has_beaten, life):
 def test_stale_secs_is_checked():
     with pytest.raises(cl.ConfigError, match=r"logging\.stale_secs is 0"):
         support.manager("csv", stale_secs=0)
+
+
+OWN_STORE = """
+    import os, sys, nodes
+    import composable_logs as cl
+    from own_store import OwnStore
+
+    sign = int(sys.argv[1])
+
+    class Slow(OwnStore):
+        def append(self, records):
+            if sign < 0:
+                print("writing")
+                nodes.wait_for("late")
+            super().append(records)
+
+    with cl.LoggerManager({"own": Slow()}, resume=True, stale_secs=1, patience_secs=200) as log:
+        log.restore_data()
+        for step in (1, 2, 3):
+            log.log({"x": sign * step}, step)
+            log.save_data(step, 0, 0)
+            if step == int(sys.argv[2]):
+                print("waiting")
+                nodes.wait_for("go")
+"""
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_late_write_into_a_users_store_is_mended(start, step):
+    shutil.copy(support.ROOT / "tests/chaos/own_store.py", "own_store.py")
+    script = support.write("own.py", OWN_STORE)
+    old = start(script, -1, 0, NODE="a", FLOCK="missing")
+    old.until("writing")
+    old.send_signal(signal.SIGSTOP)
+    new = start(script, 1, step, NODE="b", FLOCK="missing")
+    new.until("waiting")
+    Path("late").touch()
+    old.send_signal(signal.SIGCONT)
+    assert "taken over" in old.end(1)
+    Path("go").touch()
+    new.end()
+    lines = (support.only_run() / "own/records.txt").read_bytes().split()
+    assert [pickle.loads(base64.b64decode(line)).values[0] for line in lines] == [1, 2, 3]
+
+
+def test_a_late_write_after_the_runs_end_is_named_until_a_resume_mends_it():
+    with support.manager("csv") as log:
+        log.log({"x": 1}, 1)
+        log.save_data(1, 0, 0)
+    with (log.run_dir / "csv/metrics.csv").open("a") as file:
+        file.write("2,0,-1\n")
+    (log.run_dir / "csv/.late-write").touch()
+    with pytest.warns(cl.LoggingWarning, match="taken for dead has written into .*csv"):
+        assert support.points(log.run_dir, "csv") == {"x": [(1, 1), (2, -1)]}
+    with pytest.warns(cl.LoggingWarning, match="made whole from the journal"):
+        support.manager("csv", resume=True).close()
+    assert support.points(log.run_dir, "csv") == {"x": [(1, 1)]}
+    assert not (log.run_dir / "csv/.late-write").exists()
