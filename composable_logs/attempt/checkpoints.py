@@ -179,9 +179,9 @@ class Checkpoints:
         """For each other rank that has any checkpoint: those that it holds or was away for."""
         found = []
         for rank in ranks_in(run.dir) if self._settings.ranks == "all" else ():
-            if marks := StoredRun(run.dir, run.manifest, rank).marks():
-                own = journal_of(run.dir, run.manifest, rank)
-                excused = saved_without(rank, own, history, run.manifest.attempts)
+            stored = StoredRun(run.dir, run.manifest, rank)
+            if marks := stored.marks():
+                excused = saved_without(rank, stored.as_written, history, run.manifest.attempts)
                 found.append({mark.counters for mark in marks} | excused)
         return found
 

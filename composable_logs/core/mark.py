@@ -76,8 +76,9 @@ class Mark:
             return None
         if self.path_in_run is not None:
             return run_dir / self.path_in_run
-        is_elsewhere = self.full_path and not os.path.exists(self.path)  # in another directory now
-        return Path(self.full_path if self.full_path and is_elsewhere else self.path)
+        if self.full_path and not os.path.exists(self.path):  # seen from another directory now
+            return Path(self.full_path)
+        return Path(self.path)
 
     def at(self, path: str | None, path_in_run: str | None) -> "Mark":
         """The same mark, for a checkpoint in another place."""

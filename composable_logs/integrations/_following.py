@@ -10,7 +10,6 @@ from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
-from composable_logs.manager.owner import RunOwner
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.run import Run
 
@@ -32,9 +31,7 @@ def is_first_training(manager: LoggerManager) -> bool:
 
 def run_of(manager: LoggerManager) -> Run | None:
     """Also for a manager inside another, and for a rank that writes nothing."""
-    owner: RunOwner = manager
-    while owner._outer:
-        owner = owner._outer[0]
+    owner = manager._outermost()
     return owner._open().run or owner._followed
 
 

@@ -159,9 +159,10 @@ class Collector:
 
 
 def _launch_size() -> int:
-    if Launch.detect().is_task:  # with no group, each task may be an experiment of its own
+    launch = Launch.detect()
+    if launch.is_task:  # with no group, each task may be an experiment of its own
         return dist.get_world_size() if in_a_group() else 1
-    return int(os.environ.get("WORLD_SIZE", "1"))
+    return launch.size
 
 
 _sides: weakref.WeakKeyDictionary[LoggerManager, Giver | Collector] = weakref.WeakKeyDictionary()
@@ -172,8 +173,7 @@ def side_of(manager: LoggerManager) -> Giver | Collector | None:
 
     A rank that asks for its side is from then on expected to save.
     """
-    while manager._outer:
-        manager = manager._outer[0]  # type: ignore[assignment]
+    manager = manager._outermost()  # type: ignore[assignment]
     if manager not in _sides and (run := run_of(manager)):
         _sides[manager] = (Giver if run.rank else Collector)(manager, run)
     return _sides.get(manager)

@@ -25,14 +25,13 @@ def as_left(own: History, of_rank_0: History, until_attempt: int) -> History:
         return own.until(0)
     if not (same := [mark for mark in own.marks if mark.counters == marks[-1].counters]):
         return own  # it has not saved along with rank 0, so nothing tells where to cut
-    number, shapes = own.mark_numbers[same[-1].id], ShapeCache()
+    mark, shapes = same[-1], ShapeCache()
     late = (
         row
-        for shape, record in own.late_rows(number)
-        if same[-1].covers(shape.axis, shape.trainer_step(record.step))
+        for shape, record in own.late_for(mark)
         for row in shapes.copy(shape, record, shape.takers)
     )
-    return with_rows(own.until(number), late)
+    return with_rows(own.until(own.mark_numbers[mark.id]), late)
 
 
 def saved_without(

@@ -225,6 +225,12 @@ class History:
                 late = [table for table in blocks.tables_in(entry, report) if table.shape.late]
                 yield from blocks.shaped(late, report)
 
+    def late_for(self, mark: Mark) -> Iterator[tuple[Shape, Record]]:
+        """The calls that came after one of its marks, and yet belong to that checkpoint."""
+        for shape, record in self.late_rows(self.mark_numbers[mark.id]):
+            if mark.covers(shape.axis, shape.trainer_step(record.step)):
+                yield shape, record
+
 
 def with_records(found: Iterable[Entry]) -> Iterator[Entry]:
     """The blocks, and the gaps where blocks may have been."""

@@ -226,11 +226,8 @@ class LoggerManager(RunOwner):
 
     def flush(self) -> None:
         """Hand every waiting record to its backend, so that it outlives this process."""
-        owner: RunOwner = self
-        while owner._outer:
-            owner = owner._outer[0]
-        if owner._attempt:
-            owner._attempt.recorder.flush()
+        if attempt := self._outermost()._attempt:
+            attempt.recorder.flush()
 
     def close(self, status: Status | None = None) -> None:
         """End the run. Its status follows from the exception being handled, unless it is given."""

@@ -62,6 +62,10 @@ class RunOwner(Group):
             return directory
         return self._followed.dir if self._followed else self._unclaimed_dir
 
+    def _outermost(self) -> "RunOwner":
+        """The manager that has the run: this one, unless it is the child of another."""
+        return self._outer[0]._outermost() if self._outer else self
+
     def _root(self) -> Path:
         return self._job.launch_dir / Path(self.root_dir or "logs").expanduser()
 

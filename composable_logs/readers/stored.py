@@ -68,19 +68,25 @@ class StoredRun:
         return cls(directory, Manifest.read(directory) if is_run else None)
 
     @cached_property
+    def as_written(self) -> History:
+        """The rank's journal over all attempts, with nothing added to it or left out."""
+        assert self._run is not None
+        return journal_of(self.dir, self._run, self._rank)
+
+    @cached_property
     def history(self) -> History | None:
         """None if there is no journal: it is lost or still empty, or the run is in format 1."""
         run = self._run
         if run is None or run.format_version < 2:
             return None
-        history = journal_of(self.dir, run, self._rank)
+        history = self.as_written
+        if self._rank:
+            return self._of_a_further_rank(history, run) if history.written else None
         if not history.written and not self._is_new():
             return None
-        if self._rank and history.written:
-            return self._of_a_further_rank(history, run)
         if self._attempt is None or self._attempt == len(run.attempts):
             # After the journal, so that a record which is being copied into it is not missed.
-            if waiting := [] if self._rank else Waiting(history).new_records():
+            if waiting := Waiting(history).new_records():
                 history = with_rows(history, rows_of(waiting, StoredShares(run.children)))
             return history if history.written else None
         return self._at_attempt(history, self._attempt) if history.written else None

@@ -194,9 +194,8 @@ class _Inheritance:
                 yield mark_row(self._as_inherited(Mark.from_json(meta)), changed)
             elif entry.head.kind in (Kind.BLOCK, Kind.LATE_BLOCK, Kind.RESTART):
                 yield copy_of(entry, report)
-        for shape, record in history.late_rows(self._kept):
-            if mark.covers(shape.axis, shape.trainer_step(record.step)):
-                yield shapes.row(record, shape.gate, {}, late=True, as_of=shape.as_of)
+        for shape, record in history.late_for(mark):
+            yield shapes.row(record, shape.gate, {}, late=True, as_of=shape.as_of)
         yield from rows_of(self._appended(), lambda _: {})
 
     def _as_inherited(self, mark: Mark) -> Mark:

@@ -156,9 +156,7 @@ class Rewind:
 
     def _late_rows(self) -> Iterator[tuple[Shape, Record]]:
         if self.mark and not self._is_unmarked:
-            for shape, record in self._history.late_rows(self.kept):
-                if self.mark.covers(shape.axis, shape.trainer_step(record.step)):
-                    yield shape, record
+            yield from self._history.late_for(self.mark)
 
     def _fill(self, store: Taker, state: GateState) -> Iterator[Row]:
         """From the last mark that it was there for, or else from the start."""

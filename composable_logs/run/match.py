@@ -43,8 +43,8 @@ def matching_run(
     """
 
     def order(one: _Candidate) -> tuple[Any, ...]:
-        is_other = settings.run_name and not is_named(one.directory, settings)
-        return len(one.differences), bool(is_other), -one.created, one.directory.name
+        is_other = not is_named(one.directory, settings)
+        return len(one.differences), is_other, -one.created, one.directory.name
 
     ignore = settings.resume_ignore
     candidates = sorted(_candidates(root, experiment, job, ignore, is_kin), key=order)

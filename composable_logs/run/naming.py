@@ -35,8 +35,10 @@ def run_name(experiment: str, overrides: Sequence[str], settings: RunSettings) -
 
 def is_named(directory: Path, settings: RunSettings) -> bool:
     """Whether a run has the name that the settings ask for, if they ask for one."""
+    if not settings.run_name:
+        return True
     asked = re.escape(run_name("", (), settings))
-    return not settings.run_name or bool(re.fullmatch(rf"{asked}(_\d+)?", directory.name))
+    return bool(re.fullmatch(rf"{asked}(_\d+)?", directory.name))
 
 
 def _spelled(override: str) -> str:
