@@ -8,6 +8,7 @@ from functools import partial
 from composable_logs.attempt.run_json import RunJson
 from composable_logs.children.health import Health
 from composable_logs.core import disk
+from composable_logs.core.fence import TakenOver
 from composable_logs.core.worker import Job, Worker
 from composable_logs.host.output import Redirection
 from composable_logs.run import code, output_log, tags
@@ -132,5 +133,7 @@ class Provenance:
     def _quietly(self, action: Callable[[], None]) -> None:
         try:
             action()
+        except TakenOver:  # the attempt has been told
+            pass
         except Exception as error:
             self._health.warn(f"the run's code, tags or note could not be recorded: {error}")

@@ -18,8 +18,11 @@ from composable_logs.run.heartbeat import Claim, Life, judge
 JOB = """
     import os, sys, time, nodes, support
     from composable_logs.core import disk
+    from composable_logs.run import code
 
     sign, stop_at = int(sys.argv[1]), int(sys.argv[2])
+    if is_slow_to_record_its_code := "SLOW_CODE" in os.environ:
+        code.requirements = lambda: nodes.wait_for(f"go{sign}") or "late==1"
 
     def checkpoint(epoch, *_):
         with disk.replacing(path := log.run_dir / f"{epoch}.txt") as file:
@@ -29,11 +32,14 @@ JOB = """
         return path
 
     def pause():
+        provenance.wait(0 if is_slow_to_record_its_code else 200)
         print("stopped")
         nodes.wait_for(f"go{sign}")
+        provenance.wait(200)
 
     with support.manager(resume=True, stale_secs=float(os.environ.get("STALE", 2))) as log:
         print("restored", start := log.restore_data()[1])
+        provenance = log._ready()._provenance
         for step in range(start + 1, 31):
             log.log_train_data({"x": sign * step}, step)
             if step % 10 == 0:
@@ -104,7 +110,11 @@ def test_a_job_that_died_on_another_node_reads_as_interrupted_once_it_is_stale(j
     assert cl.load_run(run).status == "interrupted"
 
 
-@pytest.mark.parametrize("where", [{"stop_at": 15}, {"stop_at": 19}, {"STOP_IN_SAVE": 2}], ids=str)
+@pytest.mark.parametrize(
+    "where",
+    [{"stop_at": 15}, {"stop_at": 19}, {"STOP_IN_SAVE": 2}, {"stop_at": 15, "SLOW_CODE": 1}],
+    ids=str,
+)
 @pytest.mark.parametrize("successor", ["has ended", "is running"])
 def test_a_writer_that_was_taken_for_dead_and_comes_back_changes_nothing(job, where, successor):
     first = job(1, NODE="a", FLOCK="local", **where)
