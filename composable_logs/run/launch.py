@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from composable_logs.core.errors import LoggingError
+
 #: For each launcher of tasks: the variables with a task's number, their count, and its number on
 #: its node. Under Slurm, `mpirun` starts its helpers with `srun`, so Slurm's come last.
 _TASK_VARIABLES = (
@@ -41,20 +43,21 @@ class Launch:
         names = _address(), _step() if task else ""
         if _goes_alone.get(names[1]):
             return cls(0)
-        if "RANK" in env and "WORLD_SIZE" in env:  # RANK on its own may be anything, as a LoRA's
-            return cls(max(int(env["RANK"]), 0), names[0] or "rank", names[1])
-        local, node = env.get("LOCAL_RANK"), env.get("NODE_RANK")
+        # RANK on its own may be anything, as a LoRA's.
+        if env.get("WORLD_SIZE") and (rank := _number("RANK")) is not None:
+            return cls(max(rank, 0), names[0] or "rank", names[1])
+        local = _number("LOCAL_RANK")
+        node = _number("NODE_RANK") if local is not None or env.get("MASTER_ADDR") else None
         if task and (local is None or (node is None and local == task[1])):
             return cls(task[0], *names, is_task=True)
-        if local is not None or (node is not None and "MASTER_ADDR" in env):
-            return cls(max(int(local or 0) + _RANKS_OF_A_NODE * int(node or 0), 0), *names)
-        return cls(0, *names)
+        return cls(max((local or 0) + _RANKS_OF_A_NODE * (node or 0), 0), *names)
 
     @property
     def size(self) -> int:
         """How many ranks it has at least. Lightning's launcher does not tell rank 0 in time."""
-        task = next((count for _, count, _ in _TASK_VARIABLES if count in os.environ), "")
-        return int(os.environ.get(task if self.is_task else "WORLD_SIZE", "1"))
+        task = next((count for _, count, _ in _TASK_VARIABLES if os.environ.get(count)), "")
+        size = os.environ.get(task if self.is_task else "WORLD_SIZE", "").strip()
+        return int(size) if size.isdecimal() else 1
 
     @property
     def may_go_alone(self) -> bool:
@@ -88,8 +91,8 @@ class Launch:
         """For one that it `includes`: whether no other job can look the same."""
         if self.is_task:
             return self.has_a_name or self.is_sibling_of(attempt)
-        has_a_host = "MASTER_ADDR" in os.environ and not _meets_on_loopback()
-        has_an_id = os.environ.get("TORCHELASTIC_RUN_ID", "none") != "none"
+        has_a_host = bool(os.environ.get("MASTER_ADDR")) and not _meets_on_loopback()
+        has_an_id = os.environ.get("TORCHELASTIC_RUN_ID", "") not in ("", "none")
         return has_a_host or has_an_id or _is_parent(attempt) or self.is_sibling_of(attempt)
 
     def is_sibling_of(self, attempt: dict[str, Any]) -> bool:
@@ -104,20 +107,31 @@ class Launch:
         return self.is_task and self.step.startswith(("mpi/", "slurm/"))
 
 
-def _task() -> tuple[int, str | None] | None:
+def _number(variable: str) -> int | None:
+    """None if it is not set, or empty: a container that passes on an unset one leaves it so."""
+    text = os.environ.get(variable, "").strip()
+    try:
+        return int(text) if text else None
+    except ValueError:
+        raise LoggingError(
+            f"the environment variable {variable} is {text!r}. It tells which rank this process "
+            "is, so it must be a whole number, or not be set"
+        ) from None
+
+
+def _task() -> tuple[int, int | None] | None:
     """Its number among several tasks, and its number on its node."""
-    env = os.environ
     for number, count, local in _TASK_VARIABLES:
-        if number in env and count in env:
-            return (int(env[number]), env.get(local)) if int(env[count]) > 1 else None
+        if os.environ.get(number) and (tasks := _number(count)):
+            return (_number(number) or 0, _number(local)) if tasks > 1 else None
     return None
 
 
 def _step() -> str:
     env = os.environ
-    if "OMPI_COMM_WORLD_RANK" in env and (name := _joined(_OPEN_MPI_IDS)):
+    if env.get("OMPI_COMM_WORLD_RANK") and (name := _joined(_OPEN_MPI_IDS)):
         return f"mpi/{name}"
-    if "SLURM_STEP_ID" in env:
+    if env.get("SLURM_STEP_ID"):
         return f"slurm/{_joined(_SLURM_IDS)}"
     return f"tasks/{_joined(_SCHEDULER_IDS)}"
 

@@ -24,7 +24,7 @@ def user() -> str:
 
 def origin_of(job: Job, secrets: Secrets) -> dict[str, Any]:
     """What is known at once. The code takes longer, and is in `run.code`."""
-    jobs = (f"{name} {os.environ[key]}" for key, name in _JOB_IDS.items() if key in os.environ)
+    jobs = (f"{name} {os.environ[key]}" for key, name in _JOB_IDS.items() if os.environ.get(key))
     return {
         "user": user(),
         "command": Redactor(secrets).command(job.command or sys.orig_argv),

@@ -164,13 +164,51 @@ def test_the_first_process_of_a_second_node_is_not_rank_0(rank, task):
 
 @pytest.mark.parametrize(
     "env",
-    [{"RANK": 4}, {"NODE_RANK": 1}, {"SLURM_PROCID": 1}, {"PMI_RANK": 0, "PMI_SIZE": 1}],
+    [
+        {"RANK": 4},
+        {"RANK": 4, "WORLD_SIZE": ""},
+        {"NODE_RANK": 1},
+        {"SLURM_PROCID": 1},
+        {"PMI_RANK": 0, "PMI_SIZE": 1},
+    ],
     ids=str,
 )
 def test_a_variable_on_its_own_makes_no_rank(monkeypatch, env):
     for key, value in env.items():
         monkeypatch.setenv(key, str(value))
     assert Launch.detect().rank == 0
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "WORLD_SIZE",
+        "RANK WORLD_SIZE LOCAL_RANK NODE_RANK MASTER_ADDR MASTER_PORT",
+        "SLURM_PROCID SLURM_STEP_NUM_TASKS SLURM_LOCALID",
+        "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE",
+    ],
+)
+def test_variables_that_a_container_has_left_empty_count_as_not_set(monkeypatch, names):
+    for name in names.split():
+        monkeypatch.setenv(name, "")
+    with support.manager("csv", ranks="all") as log:
+        log.log({"x": 1}, 0)
+    assert support.points(log.run_dir, "csv") == {"x": [(0, 1)]}
+
+
+def test_empty_variables_do_not_hide_a_launchers_own(monkeypatch):
+    empty = dict.fromkeys(["RANK", "WORLD_SIZE", "LOCAL_RANK", "PMI_RANK", "PMI_SIZE"], "")
+    for key, value in (empty | SRUN | {"SLURM_PROCID": 1}).items():
+        monkeypatch.setenv(key, str(value))
+    assert (Launch.detect().rank, Launch.detect().size) == (1, 2)
+
+
+def test_a_rank_that_is_no_number_is_named(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "auto")
+    support.manager("csv", ranks="all").close()
+    monkeypatch.setenv("RANK", "$SLURM_PROCID")
+    with pytest.raises(cl.LoggingError, match=r"variable RANK is '\$SLURM_PROCID'"):
+        support.manager("csv").log({"x": 1}, 0)
 
 
 def test_a_task_that_appends_nothing_says_so(monkeypatch):

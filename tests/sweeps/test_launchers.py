@@ -89,6 +89,15 @@ def test_submitit_launcher(app):
     assert_complete()
 
 
+def test_submitits_local_tasks_are_ranks_once_they_have_exported_torchs_variables():
+    export = "import submitit; submitit.helpers.TorchDistributedEnvironment().export()"
+    app = support.hydra_app(export + BODY, CONFIG)
+    tasks = ("hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2")
+    support.python(app, "-m", "seed=0,2", "logging.ranks=all", *tasks)
+    assert sorted(cl.load_sweep("logs").runs.seed) == [0, 2]
+    assert all((run / "rank1/csv/train.csv").is_file() for run in support.runs())
+
+
 def test_a_job_that_submitit_requeues_carries_on():
     preempt = "os.remove(cfg.fault); os.kill(os.getpid(), signal.SIGUSR2); time.sleep(60)"
     app = support.hydra_app(
