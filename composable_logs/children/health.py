@@ -10,6 +10,8 @@ from composable_logs.core.record import Record
 from composable_logs.run.secrets import Secrets
 
 _MOST_GAPS = 50
+#: A call that spans a night's sleep of the machine, and then fails, must not cost nine nights.
+_LONGEST_REST_SECS = 600.0
 
 
 class Health:
@@ -88,7 +90,7 @@ class ChildHealth:
         self.reason = self._health.secrets.mask_text(f"{type(error).__name__}: {error}")[:1000]
         self.working, self._cause = False, error
         if seconds > 0.1:
-            self._rests_until = time.monotonic() + 9 * seconds
+            self._rests_until = time.monotonic() + min(9 * seconds, _LONGEST_REST_SECS)
         if self.apply_policy():
             message = (
                 f"the logger {self.name!r} failed ({self.reason}). The others go on, {outlook}"

@@ -28,7 +28,7 @@ class SigtermWatch:
         flush_runs: Callable[[], None],
         is_stuck: Callable[[float], bool],
     ) -> None:
-        """`is_stuck` is given the moment of the signal."""
+        """`is_stuck` is given the moment of the signal, or the end of a pause that came after."""
         self._end_runs, self._flush_runs, self._is_stuck = end_runs, flush_runs, is_stuck
         #: True while the app's own handler runs, and for good if that raises.
         self.app_is_stopping = False
@@ -91,13 +91,15 @@ class SigtermWatch:
                 self._see_to_the_end()
 
     def _see_to_the_end(self) -> None:
-        signalled_at = time.monotonic()
-        time.sleep(_MAIN_THREAD_SECS)
+        counts_from = time.monotonic()
+        if _sleeps_through_a_pause(_MAIN_THREAD_SECS):
+            counts_from = time.monotonic()
         closer = threading.Thread(target=self._end_runs, name=CLOSER_THREAD, daemon=True)
         if ours := self._ending.acquire(blocking=False):
             closer.start()
-        while (not ours or closer.is_alive()) and not self._is_stuck(signalled_at):
-            time.sleep(0.05)
+        while (not ours or closer.is_alive()) and not self._is_stuck(counts_from):
+            if _sleeps_through_a_pause(0.05):
+                counts_from = time.monotonic()
         os._exit(128 + signal.SIGTERM)  # only the main thread can give the signal its default
 
     # A worker inherits the wake-up descriptor. A SIGTERM that it got before it had let go of that
@@ -118,6 +120,13 @@ class SigtermWatch:
             os.close(descriptor)
         self._pipe, self._ending = None, threading.Lock()
         self._release_signal()
+
+
+def _sleeps_through_a_pause(seconds: float) -> bool:
+    """Sleep, and say whether the whole process has stood still meanwhile, as when suspended."""
+    began = time.monotonic()
+    time.sleep(seconds)
+    return time.monotonic() - began > seconds + 1
 
 
 def _in_main_thread() -> bool:

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 import support
@@ -14,7 +15,9 @@ from services.servers import until
 from support import points
 
 import composable_logs as cl
+from composable_logs.children import health
 from composable_logs.core import disk
+from composable_logs.run.secrets import Secrets
 from composable_logs.testing import MemoryLogger
 
 
@@ -101,6 +104,20 @@ with cl.LoggerManager({"jsonl": Suspended()}, patience_secs=2) as log:
 """
     assert "hangs" not in support.python("-c", script).stderr
     assert points(support.only_run(), "jsonl") == every(1)
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.parametrize(("call", "rest"), [(2, 18), (8 * 3600, 600)], ids=["time-out", "a night"])
+def test_a_child_rests_after_a_slow_failure_for_ten_minutes_at_most(call, rest, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(health, "time", clock)
+    child = health.Health(Secrets(), lambda: None).watch("remote", False, "continue")
+    now = 0
+    child.fail(TimeoutError(), call, "")
+    now = rest - 1
+    assert child.resting()
+    now = rest + 1
+    assert not child.resting()
 
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")

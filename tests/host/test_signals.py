@@ -56,6 +56,25 @@ log.log({{"view": Figure()}}, 5) if {in_a_call} else work()
     assert_written(5)
 
 
+def test_a_job_that_is_suspended_while_sigterm_closes_it_still_finishes_closing():
+    body = """
+import subprocess
+class Suspended(cl.CsvLogger):
+    def append(self, records):
+        pid = os.getpid()
+        subprocess.run(f"kill -STOP {pid}; sleep 6; kill -CONT {pid}", shell=True, check=True)
+        time.sleep(0.3)
+        super().append(records)
+log = cl.LoggerManager({"csv": Suspended()}, patience_secs=3, flush_secs=1000)
+for step in range(5):
+    log.log({"x": step}, step)
+print(flush=True)
+time.sleep(3600)
+"""
+    assert terminated(body) == -signal.SIGTERM
+    assert_written(5)
+
+
 @pytest.mark.parametrize("hook", ["append", "finish"])
 @pytest.mark.parametrize("batch_size", [1, 256])
 def test_sigterm_ends_a_job_whose_child_hangs(hook, batch_size):
