@@ -185,11 +185,10 @@ class Checkpoints:
                 found.append({mark.counters for mark in marks} | excused)
         return found
 
-    def _warn_of_surprises(self) -> None:
-        recorder = self._recorder
-        assert recorder.rewind is not None and self._run is not None
-        for message in surprises(self._run, recorder.rewind, consulted=self.consulted):
-            recorder.health.warnings.once(message)
+    def _warn_of_surprises(self, rewind: Rewind) -> None:
+        assert self._run is not None
+        for message in surprises(self._run, rewind, consulted=self.consulted):
+            self._recorder.health.warnings.once(message)
 
     # Saving
 

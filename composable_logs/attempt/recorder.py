@@ -21,7 +21,7 @@ from composable_logs.core.backend import Link, Status
 from composable_logs.core.errors import LoggingError, announce
 from composable_logs.core.mark import GateState, Mark, apply_changes, changes
 from composable_logs.core.record import Record
-from composable_logs.core.worker import Job, on_a_worker
+from composable_logs.core.worker import on_a_worker
 from composable_logs.host.forks import Inbox
 from composable_logs.journal.entries import Kind
 from composable_logs.journal.history import History
@@ -50,6 +50,9 @@ class Phase(Enum):
     FORKED = auto()
 
 
+_NOT_YET_WRITING = (Phase.OPEN, Phase.RESTORED)
+
+
 class Recorder:
     """Takes calls to the journal and the children, saves marks, and goes back to them.
 
@@ -67,12 +70,11 @@ class Recorder:
         self.rewind: Rewind | None = None
         self.finished_job: FinishedJob | None = None
         #: Called before a rewind is carried out, and when the attempt has begun to write.
-        self.before_rewind: Callable[[], None] = lambda: None
+        self.before_rewind: Callable[[Rewind], None] = lambda _: None
         self.on_writing: Callable[[], None] = lambda: None
         #: Raises `TakenOver`, once another job has the run.
         self._check_hold: Callable[[], None] = lambda: None
         self._inbox = inbox
-        self._rewinding: Job | None = None
         #: The number of marks in the journal, and the gates as the last of them has them.
         self._serial = 0
         self._marked_gates: GateState = {}
@@ -207,7 +209,7 @@ class Recorder:
         """The journal with everything that has been logged."""
         assert self.fanout.journal is not None
         self.pipeline.slow_down()
-        if self._rewinding:
+        if self.is_rewinding:
             self.begin_writing()
         self.fanout.flush()
         history = self.fanout.journal.history()
@@ -217,47 +219,62 @@ class Recorder:
 
     def begin_writing(self) -> None:
         """The attempt has something to write. If it was restored, the rewind comes first."""
-        if self.phase not in (Phase.OPEN, Phase.RESTORED):
+        if self.phase not in _NOT_YET_WRITING:
             return
-        rewind, job, journal = self.rewind, self.finished_job, self.fanout.journal
-        if rewind and journal and not (job and job.repeated):
-            if self._rewinding is None:
-                self.before_rewind()
-                self._rewinding = journal.add_at_once(rewind.rows(), rewind.kept)
-            self._wait_for_rewind(self._rewinding)
-            if self.rewind is not rewind:  # a signal handler has done the rest
-                return
-            self.stand_at(rewind.mark, rewind.gates)
+        if (rewind := self.rewind) is None:
+            self._realign_stores()
         else:
-            if rewind and job:
-                self.stand_at(rewind.mark, rewind.gates | job.gates())
-                job.keep_out_old_steps(self.pipeline.streams)
-                announce(
-                    "This job had finished, and now logs more. What it logs again up to the steps "
-                    "that it had reached is left out, and the earlier records stay"
-                )
-            for store in self.fanout.stores:
-                store.realign_soon()
-        if rewind:
-            self._serial = self.mark.serial if self.mark else 0
-            self._marked_gates, self._marked_states = rewind.marked_gates, {}
-        self.phase = Phase.WRITING
-        self.rewind = self._rewinding = self.finished_job = None
-        self.pipeline.guard(None)
-        self.on_writing()
+            self._rewind_now(rewind)
+        if self.phase in _NOT_YET_WRITING:  # or else a signal handler has done the rest
+            self.phase = Phase.WRITING
+            self.rewind = self.finished_job = None
+            self.pipeline.guard(None)
+            self.on_writing()
 
-    def _wait_for_rewind(self, job: Job) -> None:
-        try:
-            job.result()
-        except BaseException:
-            if job.failed:
-                self._rewinding = None
-            raise
+    def _rewind_now(self, rewind: Rewind) -> None:
+        journal, finished = self.fanout.journal, self.finished_job
+        assert journal is not None
+        repeating = finished if finished and finished.repeated else None
+        if repeating:
+            announce(
+                "This job had finished, and now logs more. What it logs again up to the steps "
+                "that it had reached is left out, and the earlier records stay"
+            )
+        elif not rewind.is_begun:
+            self.before_rewind(rewind)
+        rewind.is_begun = True
+        journal.worker.submit(partial(self._carry_out, rewind, journal, repeating)).result()
+
+    def _carry_out(self, rewind: Rewind, journal: JournalWriter, job: FinishedJob | None) -> None:
+        """On the journal's thread, where no signal handler can cut in. One may ask for it again.
+
+        A finished `job` that goes over old ground keeps its records.
+        """
+        if rewind.is_done or self.phase is not Phase.RESTORED:
+            return
+        if job:
+            self.stand_at(rewind.mark, rewind.gates | job.gates())
+            job.keep_out_old_steps(self.pipeline.streams)
+        else:
+            try:
+                journal.add_unannounced(rewind.rows(), rewind.kept)
+            except Exception:
+                rewind.is_begun = False
+                raise
+            self.stand_at(rewind.mark, rewind.gates)
+        self._serial = rewind.mark.serial if rewind.mark else 0
+        self._marked_gates, self._marked_states = rewind.marked_gates, {}
+        rewind.is_done = True
+        self._realign_stores()
+
+    def _realign_stores(self) -> None:
+        for store in self.fanout.stores:
+            store.realign_soon()
 
     @property
     def is_rewinding(self) -> bool:
         """Whether an exception has cut into the wait for a rewind, which goes on without it."""
-        return self._rewinding is not None
+        return bool((rewind := self.rewind) and rewind.is_begun)
 
     # Saving
 

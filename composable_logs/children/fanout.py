@@ -56,7 +56,6 @@ class Fanout:
             assert self.journal is not None
             if child.is_store:
                 member = StoreFollower(child, health, self.journal)
-                self.journal.rewind_listeners.append(member.realign_soon)
             else:
                 member = Follower(child, health, self.journal.dir)
             self.followers.append(member)

@@ -37,8 +37,6 @@ class JournalWriter:
         self.waiting: list[Row] = []
         #: Called with each entry once it is written.
         self.listeners: list[Callable[[Entry], None]] = []
-        #: Called instead for the entries of `add_at_once`, when they are all written.
-        self.rewind_listeners: list[Callable[[], None]] = []
         self.worker = Worker("journal", self._write_quietly, period)
         self._segments = Segments(history, rank, attempt)
         self._on_failure = on_failure
@@ -80,18 +78,11 @@ class JournalWriter:
         """For a caller that is far ahead: wait for the thread, so that memory stays bounded."""
         self.worker.submit(self._write_or_hold).result()
 
-    def add_at_once(self, rows: Iterable[Row], kept: int | None = None) -> Job:
-        """Have `rows` added whole or not at all; with `kept`, after a rewind to that entry."""
-
-        def add() -> None:
-            self.add_unannounced(rows, kept)
-            for listener in self.rewind_listeners:
-                listener()
-
-        return self.worker.submit(add)
-
     def add_unannounced(self, rows: Iterable[Row], kept: int | None = None) -> None:
-        """The same on the calling thread and with no listener told, before anything is logged."""
+        """Add `rows` whole or not at all; with `kept`, after a rewind to that entry.
+
+        No listener is told. Call it on the journal's thread, or before anything is logged.
+        """
         self._write(sync=False)
         try:
             self._segments.add_at_once(rows, kept, self.worker.report_progress)

@@ -80,6 +80,8 @@ class Rewind:
         #: The stores that have everything up to the mark.
         self._whole = set(self._base.stores if self._base else ())
         self.mark = mark
+        #: Whether the recorder has asked for it to be carried out, and whether that has been done.
+        self.is_begun = self.is_done = False
         if mark and self._is_unmarked:
             self._plan_unmarked(mark)
         apply_changes(self._at_mark, known_gates or {})
