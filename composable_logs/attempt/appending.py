@@ -29,7 +29,7 @@ from composable_logs.journal.rows import part_of
 from composable_logs.readers.shares import StoredShares
 from composable_logs.readers.stored import StoredRun
 from composable_logs.restore.choice import marked_at
-from composable_logs.restore.lookup import look_up
+from composable_logs.restore.lookup import look_up, written_over
 from composable_logs.run.job import Job
 from composable_logs.run.launch import Launch
 from composable_logs.run.lock import is_locked
@@ -142,9 +142,7 @@ class _Lookups(Checkpoints):
             self._dir, Manifest.read(self._dir), self._settings.resume_epoch
         )
         if mark and is_overwritten and self._settings.resume_epoch is not None:
-            self._recorder.health.warnings.once(
-                f"{mark.path} has been written over since epoch {mark.epoch}, by a later checkpoint"
-            )
+            self._recorder.health.warnings.once(written_over(mark))
         self._recorder.mark = mark
 
     def resume_at(self, counters: Counters, step: int | None) -> None:

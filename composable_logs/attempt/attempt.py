@@ -21,7 +21,7 @@ from composable_logs.core import disk
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.fence import TakenOver
-from composable_logs.core.mark import CheckpointFn, Counters
+from composable_logs.core.mark import CheckpointFn, Mark
 from composable_logs.core.worker import Worker
 from composable_logs.host import process
 from composable_logs.host.forks import Inbox
@@ -157,8 +157,8 @@ class Attempt:
 
     # Calls
 
-    def save(self, counters: Counters, step: int | None, function: CheckpointFn | None) -> None:
-        self.checkpoints.save(counters, step, function)
+    def save(self, mark: Mark, function: CheckpointFn | None) -> None:
+        self.checkpoints.save(mark, function)
         warn_of_a_harmed_journal(self.recorder)
         if self.run is not None:
             self._run_json.write()
@@ -273,9 +273,14 @@ class Attempt:
             if ending == "finished" and self.run is not None and self.run.in_sweep:
                 ends = job.ends if job else ends_of(recorder.pipeline.streams)
         finally:
-            recorder.stop()
-            self._note_end(ending or "interrupted", ends)
-            self.abandon()
+            try:
+                if ending is None:  # an exception, as from a signal handler, has cut into it
+                    with suppress(LoggingError):
+                        recorder.fanout.sync_journal()
+                recorder.stop()
+                self._note_end(ending or "interrupted", ends)
+            finally:
+                self.abandon()
         if recorder.rewind is None:
             warn_of_the_unwritten(recorder.pipeline.streams)
         if self.run_dir is not None:

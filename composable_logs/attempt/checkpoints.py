@@ -27,7 +27,7 @@ from composable_logs.journal.history import History
 from composable_logs.readers.stored import StoredRun, journal_of
 from composable_logs.restore import gates
 from composable_logs.restore.choice import Choice, Votes, choose, marked_at, still_there
-from composable_logs.restore.lookup import best_mark, warn_if_written_since
+from composable_logs.restore.lookup import best_mark, intact, warn_if_written_since, written_over
 from composable_logs.restore.rewind import ForkPoint, Rewind
 from composable_logs.run.ranks import ranks_in
 from composable_logs.run.run import Run
@@ -103,6 +103,9 @@ class Checkpoints:
         if isinstance(asked, str):
             return Choice(best_mark(run.dir, run.manifest, history))
         choice = choose(history.marks, votes, policy, asked, self._ranks(run, history))
+        if choice.mark and asked is not None:
+            mark, is_overwritten = intact(choice.mark, history.marks, run.dir, run.stored)
+            choice = Choice(mark, written_over(mark) if is_overwritten else choice.warning)
         # Only a trainer's marks have a step. Its callbacks may save a file just to upload it.
         if choice.mark and choice.mark.step is not None and run.stored.status != "finished":
             kept = still_there(choice.mark, history.marks, partial(is_gone, run.dir), asked)
@@ -201,20 +204,21 @@ class Checkpoints:
             recorder.make_durable()
         return True
 
-    def save(self, counters: Counters, step: int | None, function: CheckpointFn | None) -> None:
+    def save(self, mark: Mark, function: CheckpointFn | None) -> None:
+        """The mark gets the path that the function returns."""
         if function is not None and not callable(function):
             raise TypeError(
                 f"save_checkpoint_fn is a function that saves a checkpoint, not {function!r}"
             )
-        is_new = self.prepare(counters)
+        is_new = self.prepare(mark.counters)
         # Without the lock, as the function may take long, or wait for a thread that logs.
-        path = as_path(function(*counters)) if function else None
+        path = as_path(function(*mark.counters)) if function else None
         if path is not None and self._run is not None and os.path.isfile(path):
             disk.sync(Path(path))
         if is_new:
             with self._recorder.call("save_data"):
                 self.origin = Origin.SAVED
-                self._recorder.save(self._placed(Mark("", *counters, step, path=path)))
+                self._recorder.save(self._placed(replace(mark, path=path)))
 
     def _placed(self, mark: Mark) -> Mark:
         """With what finds its checkpoint from another directory, and tells if that was replaced."""

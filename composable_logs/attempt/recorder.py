@@ -297,10 +297,15 @@ class Recorder:
         changed = changes(self._marked_gates, gates)
         stores = tuple(store.name for store in self.fanout.stores)
         mark = replace(mark, wall_time=time.time(), stores=stores, voters=self.fanout.voters())
-        self._serial += 1
-        self.mark = mark = replace(mark, id=mark.id or uuid.uuid4().hex[:12], serial=self._serial)
-        self.pipeline.follow(mark)
-        self.fanout.add_row(mark_row(mark, changed))
+        mark = replace(mark, id=mark.id or uuid.uuid4().hex[:12])
+        while True:
+            mark = replace(mark, serial=self._serial + 1)
+            row = mark_row(mark, changed)
+            if mark.serial == self._serial + 1:  # no handler has saved meanwhile
+                self._serial, self.mark = mark.serial, mark
+                self.fanout.waiting.extend([row] if self.fanout.journal else ())
+                break
+        self.pipeline.follow(self.mark)
         apply_changes(self._marked_gates, changed)
         self._marked_states.update(states)
         if failed := self.fanout.store_mark(mark):  # they must not hold the checkpoint back

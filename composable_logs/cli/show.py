@@ -163,10 +163,11 @@ def _scripts(entry: Entry) -> list[list[Any]]:
 
 def _show_checkpoints(entry: Entry, every: bool) -> None:
     from composable_logs.readers.stored import StoredRun
-    from composable_logs.restore.lookup import best_of
+    from composable_logs.restore.lookup import best_of, with_a_checkpoint
 
     stored, rule = StoredRun(entry.path, entry.manifest), entry.manifest.best
-    marks, best = stored.marks(), best_of(entry.path, entry.manifest, stored.history)
+    marks = with_a_checkpoint(stored.marks())
+    best = best_of(entry.path, entry.manifest, stored.history)
     latest, rows = marks if every else marks[-_MOST_CHECKPOINTS:], []
     for mark in latest:
         file, path = mark.file(entry.path), mark.path_in_run or mark.path

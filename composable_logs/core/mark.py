@@ -46,6 +46,8 @@ class Mark:
     #: For a checkpoint outside the run: its absolute path, and what `written_at` gave for it.
     full_path: str | None = None
     written: float | None = None
+    #: Whether it marks a training's end, at which nothing was saved. `path` is an earlier mark's.
+    reuses_path: bool = False
 
     @classmethod
     def of_counters(cls, counters: Counters, repeat: int = 0) -> "Mark":

@@ -7,7 +7,7 @@ from weakref import WeakSet
 from composable_logs.attempt.checkpoints import is_gone
 from composable_logs.attempt.recorder import Phase
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.mark import Mark
+from composable_logs.core.mark import Mark, as_counters
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.readers.stored import StoredRun
@@ -37,6 +37,21 @@ def run_of(manager: LoggerManager) -> Run | None:
 
 def repeats_a_finished_job(manager: LoggerManager) -> bool:
     return manager._ready().recorder.finished_job is not None
+
+
+def carries_on_after_a_kill(manager: LoggerManager) -> bool:
+    """Whether it resumes an unfinished run from its newest checkpoint, with the same params."""
+    run = manager._ready().run
+    if not (run and run.previous) or manager._settings.resume_epoch is not None:
+        return False
+    return run.stored.status != "finished" and not run.attempt["changed_params"]
+
+
+def restored_mark(manager: LoggerManager) -> Mark | None:
+    """The one with which this attempt began. It is the same on every rank."""
+    run = run_of(manager)
+    facts = run and run.attempt.get("restored")
+    return Mark.from_json(facts) if facts else None
 
 
 def is_appending(manager: LoggerManager) -> bool:
@@ -112,8 +127,8 @@ def repeat_mark(manager: LoggerManager) -> Mark | None:
     recorder = manager._ready().recorder
     if recorder.phase is not Phase.WRITING:  # there is nothing to keep
         return recorder.mark
-    path = manager.checkpoint_path
-    manager.mark_checkpoint(*manager._counters(), lambda *_: path)
+    path, reuses_path = manager.checkpoint_path, bool(recorder.mark and recorder.mark.reuses_path)
+    manager._ready().save(Mark("", *manager._counters(), reuses_path=reuses_path), lambda *_: path)
     return recorder.mark
 
 
@@ -142,6 +157,9 @@ def mark_end(manager: LoggerManager, progress: Progress) -> None:
     path, last, run = manager.checkpoint_path, manager._mark(), manager._ready().run
     if run and last and is_gone(run.dir, last):
         marks = manager._ready().recorder.history().marks
-        kept = [one.file(run.dir) for one in marks if one.path and not is_gone(run.dir, one)]
-        path = str(kept[-1]) if kept else path
-    mark(manager, progress, path)
+        if kept := [one for one in marks if one.path and not is_gone(run.dir, one)]:
+            path, last = str(kept[-1].file(run.dir)), kept[-1]
+    counters = as_counters(*progress[:3])
+    is_older = bool(path and last and (last.reuses_path or last.counters != counters))
+    end = Mark("", *counters, as_step(progress.step), reuses_path=is_older)
+    manager._ready().save(end, lambda *_: path)

@@ -9,13 +9,16 @@ from weakref import WeakSet
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 
+from composable_logs.core.mark import Mark
 from composable_logs.integrations._following import (
     Progress,
+    carries_on_after_a_kill,
     every_rank_writes,
     is_closed,
     mark,
     mark_end,
     repeats_a_finished_job,
+    restored_mark,
     start_at,
 )
 from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
@@ -104,10 +107,18 @@ class Hooks(Callback):
             self._checkpointed, self._is_resumed = checkpoint["global_step"], True
             start_at(self._manager, Progress(*checkpoint[_KEY]["progress"]))
             self._validated = checkpoint[_KEY]["validated"]
-            # Lightning forgets that it had stopped, and would train an epoch at each relaunch.
-            if _had_stopped_early(checkpoint):
-                is_done = repeats_a_finished_job(self._manager)
-                trainer.should_stop = trainer.strategy.reduce_boolean_decision(is_done, all=False)
+            self._stop_if_done(trainer, checkpoint)
+
+    def _stop_if_done(self, trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+        """Lightning would train again: it forgets an early stop, and may only have saved its best.
+
+        Only rank 0 knows how the run had ended.
+        """
+        manager, stops = self._manager, _epochs_of_early_stops(checkpoint)
+        if stops or _fit_had_ended_after(checkpoint, trainer, restored_mark(manager)):
+            was_killed_since = checkpoint["epoch"] in stops and carries_on_after_a_kill(manager)
+            is_done = was_killed_since or repeats_a_finished_job(manager)
+            trainer.should_stop = trainer.strategy.reduce_boolean_decision(is_done, all=False)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning would number the validation batches of a resumed fit from zero again.
@@ -161,9 +172,17 @@ class Hooks(Callback):
     on_validation_epoch_end = on_test_epoch_end = _move_on
 
 
-def _had_stopped_early(checkpoint: dict[str, Any]) -> bool:
-    states = checkpoint.get("callbacks", {}).values()
-    return any(isinstance(state, dict) and state.get("stopped_epoch") for state in states)
+def _epochs_of_early_stops(checkpoint: dict[str, Any]) -> set[int]:
+    states = [one for one in checkpoint.get("callbacks", {}).values() if isinstance(one, dict)]
+    return {state["stopped_epoch"] for state in states if state.get("stopped_epoch")}
+
+
+def _fit_had_ended_after(checkpoint: dict[str, Any], trainer: Trainer, end: Mark | None) -> bool:
+    """For a finished job. With no early stopping and its limits not reached, it had only paused."""
+    if end is None or end.gradient_step <= checkpoint["global_step"]:
+        return False
+    limits = (trainer.max_epochs or -1, end.epoch), (trainer.max_steps, end.gradient_step)
+    return bool(trainer.early_stopping_callbacks) or any(0 <= most <= n for most, n in limits)
 
 
 def _is_the_tuners(path: str | os.PathLike[str] | None) -> bool:

@@ -12,7 +12,14 @@ from composable_logs.attempt.attempt import Attempt
 from composable_logs.bridges.d3rlpy import AdapterFactory
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import warn
-from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters, save_is_due
+from composable_logs.core.mark import (
+    NO_STATE,
+    CheckpointFn,
+    Counters,
+    Mark,
+    as_counters,
+    save_is_due,
+)
 from composable_logs.core.options import CHILD_SCHEMA, PathText, RouteOptions
 from composable_logs.core.record import (
     DEFAULT_AXIS,
@@ -193,7 +200,8 @@ class LoggerManager(RunOwner):
         a resume even if they are logged after this call.
         """
         counters = as_counters(epoch, env_step, gradient_step)
-        self._ready().save(counters, None if step is None else as_step(step), save_checkpoint_fn)
+        mark = Mark("", *counters, None if step is None else as_step(step))
+        self._ready().save(mark, save_checkpoint_fn)
 
     def resume_at(
         self, epoch: int, env_step: int, gradient_step: int, *, step: int | None = None

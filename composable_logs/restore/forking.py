@@ -29,7 +29,7 @@ from composable_logs.readers.shares import stored_filter
 from composable_logs.readers.stored import StoredRun, journal_of
 from composable_logs.restore.choice import marked_at
 from composable_logs.restore.importing import Import
-from composable_logs.restore.lookup import look_up
+from composable_logs.restore.lookup import look_up, with_a_checkpoint
 from composable_logs.restore.old_journal import OldJournal
 from composable_logs.restore.rewind import mark_row
 from composable_logs.restore.sources import stored_sources, survey
@@ -75,8 +75,9 @@ def _check_file(mark: Mark, directory: Path, run: Manifest, *, is_overwritten: b
     if (file := mark.file(directory)) is None:
         return
     if is_overwritten or not file.exists():
-        files = ((m.epoch, m.file(directory)) for m in StoredRun(directory, run).marks())
-        kept = sorted({path: epoch for epoch, path in files if path and path.exists()}.values())
+        saved = with_a_checkpoint(StoredRun(directory, run).marks())
+        epochs = {m.file(directory): m.epoch for m in saved}
+        kept = sorted({epoch for path, epoch in epochs.items() if path and path.exists()})
         raise ConfigError(
             f"the checkpoint of epoch {mark.epoch}, {file}, "
             f"{'has been written over by a later one' if is_overwritten else 'is gone'}. Set "

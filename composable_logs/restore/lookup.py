@@ -45,14 +45,45 @@ def look_up(directory: Path, run: Manifest, asked: int | str | None) -> tuple[Ma
     """The mark that was asked for, or the newest; and whether its file has been written over."""
     stored = StoredRun(directory, run)
     marks = stored.marks()
+    saved = with_a_checkpoint(marks)
     if isinstance(asked, str):
         mark: Mark | None = best_mark(directory, run, stored.history)
+    elif asked is None and marks and marks[-1].reuses_path:
+        file = marks[-1].file(directory)
+        mark = next((m for m in reversed(saved) if m.file(directory) == file), marks[-1])
     else:
-        mark = choose(marks, {}, "latest", asked).mark
-    is_overwritten = mark is not None and _is_overwritten(mark, marks, directory, run)
-    if mark and not is_overwritten:
+        mark = choose(saved, {}, "latest", asked).mark
+    if mark is None:
+        return None, False
+    mark, is_overwritten = intact(mark, marks, directory, run)
+    if not is_overwritten:
         warn_if_written_since(mark, directory)
     return mark, is_overwritten
+
+
+def with_a_checkpoint(marks: Sequence[Mark]) -> list[Mark]:
+    """Those whose counters describe the file that they name."""
+    return [mark for mark in marks if not mark.reuses_path]
+
+
+def intact(mark: Mark, marks: Sequence[Mark], directory: Path, run: Manifest) -> tuple[Mark, bool]:
+    """The mark, or if its file is lost, one of the same moment that still has its own.
+
+    Lightning saves `last.ckpt` beside each epoch's file. The flag says that what is returned has
+    been written over.
+    """
+    saved = with_a_checkpoint(marks)
+    twins = [m for m in reversed(saved) if m.counters == mark.counters and m.step == mark.step]
+    for one in [mark, *twins] if mark.path else ():
+        file = one.file(directory)
+        if file and file.exists() and not _is_overwritten(one, saved, directory, run):
+            return one, False
+    return mark, _is_overwritten(mark, saved, directory, run)
+
+
+def written_over(mark: Mark) -> str:
+    path = mark.path_in_run or mark.path
+    return f"{path} has been written over since epoch {mark.epoch}, by a later checkpoint"
 
 
 def warn_if_written_since(mark: Mark, directory: Path) -> None:

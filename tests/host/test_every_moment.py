@@ -4,13 +4,26 @@ import inspect
 import itertools
 import os
 import sys
+from functools import partial
 
 import pytest
 import support
 from support import points
 
 from composable_logs.readers.stored import StoredRun
-from composable_logs.run.manifest import Manifest
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+def opened(moment):
+    return support.manager("csv", root_dir=f"logs/{moment}", record_code=False)
+
+
+def marks_of(log):
+    return StoredRun.open(log.run_dir).marks()
 
 
 def cut_into(call, moment, handler):
@@ -48,10 +61,9 @@ def interrupts(log, step):
 
 
 @pytest.mark.parametrize("handler", [saves, interrupts])
-def test_a_rewind_is_done_once_and_the_next_is_not_skipped(handler, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
+def test_a_rewind_is_done_once_and_the_next_is_not_skipped(handler):
     for moment in itertools.count():
-        with support.manager("csv", root_dir=f"logs/{moment}", record_code=False) as log:
+        with opened(moment) as log:
             log.log({"x": 0}, 0)
             log.save_data(1, 0, 0)
             log.log({"x": -1}, 98)
@@ -68,9 +80,35 @@ def test_a_rewind_is_done_once_and_the_next_is_not_skipped(handler, monkeypatch)
         expected = [[0, 1, 2, 3], [0, 2, 3]][: 1 + (handler is interrupts)]
         for source in ("csv", "journal"):
             assert [step for step, _ in points(log.run_dir, source)["x"]] in expected, moment
-        marks = StoredRun(log.run_dir, Manifest.read(log.run_dir)).marks()
         epochs = [1, 2, 3] if was_cut and handler is saves else [1, 3]
-        assert [(mark.serial, mark.epoch) for mark in marks] == [*enumerate(epochs, 1)], moment
+        assert [(mark.serial, mark.epoch) for mark in marks_of(log)] == [*enumerate(epochs, 1)], (
+            moment
+        )
         if not was_cut:
+            break
+    assert moment > 50
+
+
+def test_a_save_inside_a_save_leaves_the_marks_in_order():
+    for moment in itertools.count():
+        with opened(moment) as log:
+            log.log({"x": 0}, 0)
+            was_cut = cut_into(partial(log.save_data, 1, 0, 0), moment, saves(log, 1))
+        assert [mark.serial for mark in marks_of(log)] == [1, 2][: 1 + was_cut], moment
+        if not was_cut:
+            break
+    assert moment > 50
+
+
+def test_ctrl_c_during_close_costs_no_record():
+    for moment in itertools.count():
+        (log := opened(moment)).log({"x": 0}, 0)
+        log.log({"x": 1}, 1)
+        try:
+            cut_into(log.close, moment, interrupts(log, 1))
+        except KeyboardInterrupt:
+            log.close()  # as the exit handler would
+            assert points(log.run_dir, "journal") == {"x": [(0, 0), (1, 1)]}, moment
+        else:
             break
     assert moment > 50

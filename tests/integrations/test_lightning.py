@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -481,3 +482,72 @@ def test_a_job_of_a_sweep_that_had_stopped_early_does_not_train_again():
 
     first = launch(1)
     assert first[0] == 4 and launch(2) == first
+
+
+def worsening():
+    """`val_loss` falls, so this keeps the first epoch's checkpoint."""
+    return ModelCheckpoint(monitor="val_loss", mode="max")
+
+
+def saved_step(log):
+    return torch.load(log.checkpoint_path)["global_step"]
+
+
+@pytest.mark.parametrize("stops_early", [True, False])
+def test_a_finished_job_that_has_only_saved_its_best_does_not_train_again(stops_early):
+    def launch(attempt):
+        job, trained = Job(sweep={"id": str(attempt), "dir": "", "job": 0}), []
+        with support.manager("csv", resume=True, _job=job) as log:
+            stops = [EarlyStopping("val_loss", mode="max", patience=2)] * stops_early
+            model, epochs = Model(lr=0.005, hook=trained.append), 9 if stops_early else 3
+            made = fit(log, model, worsening(), *stops, path=log.checkpoint_path, epochs=epochs)
+            made.test(model, batches(1), ckpt_path="best", verbose=False)
+        return len(trained), support.points(log.run_dir)
+
+    steps, points = launch(1)
+    assert steps == 18 and launch(2) == (0, points)
+
+
+def test_a_fit_that_is_killed_after_its_early_stop_does_not_train_again():
+    def launch(log):
+        stop = EarlyStopping("val_loss", min_delta=100, patience=1)
+        return fit(log, Model(), stop, path=log.checkpoint_path, epochs=9).global_step
+
+    log = manager()
+    assert launch(log) == 12
+    support.crash(log)
+    with manager(resume=True) as log:
+        assert launch(log) == 12
+    with manager(resume=True) as log:  # now that it has finished, this asks for more
+        assert launch(log) == 18
+
+
+def test_the_end_of_a_fit_is_not_taken_for_a_checkpoint():
+    with manager() as log:
+        fit(log, Model(lr=0.005), worsening(), epochs=3)
+    run = shutil.copytree(log.run_dir, "copy", copy_function=shutil.copy)  # with new times
+    for way in ("append_to", "fork_from"):
+        for epoch in (None, 1):
+            with manager(**{way: run}, resume_epoch=epoch) as later:
+                assert (later.restore_data(), saved_step(later)) == ((1, 6, 6), 6)
+        with pytest.raises(cl.ConfigError, match=r"no checkpoint at that epoch. It has: 1$"):
+            manager(**{way: run}, resume_epoch=3).restore_data()
+    shown = support.python("-c", "from composable_logs.cli import main; main()", "show", run)
+    assert shown.stdout.count(".ckpt") == 1
+
+
+@pytest.mark.parametrize("way", ["append_to", "fork_from", "resume"])
+def test_an_epochs_own_file_is_preferred_to_last_ckpt(way):
+    with manager() as log:
+        fit(log, Model(), ModelCheckpoint(save_last=True, save_top_k=-1), epochs=3)
+    with manager(**{way: log.run_dir}, resume_epoch=2) as later:
+        assert (later.restore_data(), saved_step(later)) == ((2, 12, 12), 12)
+
+
+def test_a_resume_at_an_epoch_that_was_written_over_says_so():
+    with manager() as log:
+        fit(log, Model(), ModelCheckpoint(save_last=True), epochs=3)
+    with pytest.warns(cl.LoggingWarning, match=r"last\.ckpt has been written over since epoch 2"):
+        manager(resume=True, resume_epoch=2).restore_data()
+    with pytest.raises(cl.ConfigError, match=r"one that is kept: 3$"):
+        manager(fork_from=log.run_dir, resume_epoch=2).restore_data()
