@@ -116,7 +116,8 @@ class Hooks(Callback):
         """
         manager, stops = self._manager, _epochs_of_early_stops(checkpoint)
         if stops or _fit_had_ended_after(checkpoint, trainer, restored_mark(manager)):
-            was_killed_since = checkpoint["epoch"] in stops and carries_on_after_a_kill(manager)
+            last_epoch = Progress(*checkpoint[_KEY]["progress"]).epoch - 1
+            was_killed_since = last_epoch in stops and carries_on_after_a_kill(manager)
             is_done = was_killed_since or repeats_a_finished_job(manager)
             trainer.should_stop = trainer.strategy.reduce_boolean_decision(is_done, all=False)
 

@@ -508,10 +508,11 @@ def test_a_finished_job_that_has_only_saved_its_best_does_not_train_again(stops_
     assert steps == 18 and launch(2) == (0, points)
 
 
-def test_a_fit_that_is_killed_after_its_early_stop_does_not_train_again():
+@pytest.mark.parametrize("saving", [{}, {"save_last": True, "save_top_k": 0}], ids=["epoch", "end"])
+def test_a_fit_that_is_killed_after_its_early_stop_does_not_train_again(saving):
     def launch(log):
-        stop = EarlyStopping("val_loss", min_delta=100, patience=1)
-        return fit(log, Model(), stop, path=log.checkpoint_path, epochs=9).global_step
+        callbacks = EarlyStopping("val_loss", min_delta=100, patience=1), ModelCheckpoint(**saving)
+        return fit(log, Model(), *callbacks, path=log.checkpoint_path, epochs=9).global_step
 
     log = manager()
     assert launch(log) == 12
