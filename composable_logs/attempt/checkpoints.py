@@ -122,7 +122,9 @@ class Checkpoints:
         history = self._recorder.history()
         votes = self._votes(history)
         history = self._after_absence(history, counters if mark else None)
-        self._plan_return_to(marked_at(history.marks, counters) or mark, history, votes)
+        if marked := marked_at(history.marks, counters):
+            mark, _ = intact(marked, history.marks, self._run.dir, self._run.stored)
+        self._plan_return_to(mark, history, votes)
 
     def _after_absence(self, history: History, going_to: Counters | None) -> History:
         """A rank that goes to a checkpoint which was saved while it was away, has nothing of it."""

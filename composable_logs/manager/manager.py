@@ -208,8 +208,8 @@ class LoggerManager(RunOwner):
     ) -> None:
         """`restore_data` for a trainer that has chosen the checkpoint; three zeros for none.
 
-        The logs go back to the newest mark with these counters. If there is none, each record is
-        judged by its step, with `step` as in `mark_checkpoint`.
+        The logs go back to the newest mark with these counters, by choice one whose file is whole.
+        If there is none, each record is judged by its step, with `step` as in `mark_checkpoint`.
         """
         counters, attempt = as_counters(epoch, env_step, gradient_step), self._ready()
         with attempt.recorder.call("resume_at"):

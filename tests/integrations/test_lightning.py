@@ -552,3 +552,20 @@ def test_a_resume_at_an_epoch_that_was_written_over_says_so():
         manager(resume=True, resume_epoch=2).restore_data()
     with pytest.raises(cl.ConfigError, match=r"one that is kept: 3$"):
         manager(fork_from=log.run_dir, resume_epoch=2).restore_data()
+
+
+@pytest.mark.parametrize("way", ["fork_from", "resume"])
+def test_going_on_from_an_older_epoch_beside_last_ckpt_is_exact_through_a_kill(way, kill):
+    def saving():
+        return ModelCheckpoint(save_last=True, save_top_k=-1)
+
+    with manager() as log:
+        fit(log, Model(), saving())
+    later = manager(**{way: log.run_dir}, resume_epoch=2)
+    path = later.checkpoint_path
+    with kill.expected():
+        fit(later, until(kill, later, 14), saving(), path=path)
+    with manager(resume=later.run_dir) as later:
+        assert saved_step(later) == 12
+        fit(later, Model(), saving(), path=later.checkpoint_path)
+    assert curves(later)[0] == unbroken()
