@@ -107,7 +107,8 @@ class Launch(Process):
             self.runs_for(rng.random() * 0.6)
             if rng.random() < 0.7:
                 (self.directory / "hang").unlink()
-        elif run := run_in(self.directory):
+        # A backend that loses its directory while it starts is an error, and rightly so.
+        elif self.wait_for("restored") and (run := run_in(self.directory)):
             damage.delete_backend(run, rng.choice(BACKENDS))
 
     def _limit_files(self, size):

@@ -5,8 +5,11 @@
 
 import errno
 import fcntl
+import gc
 import os
+import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -30,6 +33,20 @@ def wait_for(*names):
     while not all(map(os.path.exists, names)):
         assert time.monotonic() < deadline, f"no {names}"
         time.sleep(0.02)
+
+
+def freeze_between_writes():
+    """Stand still until SIGCONT, with no thread in a write: one that has begun may still land."""
+    from composable_logs.core.worker import Worker
+
+    workers = [one for one in gc.get_objects() if type(one) is Worker]
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(60)  # so that no thread begins between the look and the signal
+    time.sleep(0.02)
+    while any(worker._working for worker in workers):
+        time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGSTOP)
+    sys.setswitchinterval(usual)
 
 
 if "NODE" in os.environ:

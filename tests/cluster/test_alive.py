@@ -34,6 +34,8 @@ JOB = """
     def pause():
         provenance.wait(0 if is_slow_to_record_its_code else 200)
         print("stopped")
+        if "FREEZE" in os.environ:
+            nodes.freeze_between_writes()
         nodes.wait_for(f"go{sign}")
         provenance.wait(200)
 
@@ -117,9 +119,9 @@ def test_a_job_that_died_on_another_node_reads_as_interrupted_once_it_is_stale(j
 )
 @pytest.mark.parametrize("successor", ["has ended", "is running"])
 def test_a_writer_that_was_taken_for_dead_and_comes_back_changes_nothing(job, where, successor):
-    first = job(1, NODE="a", FLOCK="local", **where)
+    first = job(1, NODE="a", FLOCK="local", FREEZE=1, **where)
     first.until("stopped")
-    first.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(first.pid, os.WUNTRACED)[1])
     second = job(-1, 25 * (successor == "is running"), NODE="b", FLOCK="local", STALE=20)
     second.until("stopped") if successor == "is running" else second.end()
     before = support.snapshot(run := support.only_run())
