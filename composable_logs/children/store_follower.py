@@ -10,8 +10,8 @@ from composable_logs.children.follower import Follower
 from composable_logs.children.health import ChildHealth
 from composable_logs.children.realign import Start, find_start
 from composable_logs.core import disk, fence
-from composable_logs.core.backend import FilesChanged, StoreHooks
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.backend import StoreHooks
+from composable_logs.core.errors import FilesChanged, LoggingError
 from composable_logs.core.mark import Mark, Position, gates_of
 from composable_logs.core.record import Record
 from composable_logs.formats.cursors import LATE_WRITE, Cursor, CursorFile, moved
@@ -96,6 +96,8 @@ class StoreFollower(Follower):
         try:
             self._check_for_a_late_write()
             self.backend.check_files()
+            if not self._must_realign:
+                self._cursors.check()
         except FilesChanged:
             self._realignments_asked += 1
         super().end()
@@ -249,5 +251,6 @@ class StoreFollower(Follower):
 
     def _failed(self, error: BaseException) -> None:
         cut_short = not isinstance(error, Exception) or raised_by_a_handler(error)
-        if self.has_begun and (cut_short or not self.backend.log_dir.is_dir()):
+        is_changed = isinstance(error, FilesChanged) or not self.backend.log_dir.is_dir()
+        if self.has_begun and (cut_short or is_changed):
             self._realignments_asked += 1

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from composable_logs.core.base import BaseLogger
 from composable_logs.core.columns import NumberColumns
-from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.errors import ConfigError
 from composable_logs.core.mark import Counters, Mark, Position
 from composable_logs.core.media import Array, Histogram
 from composable_logs.core.record import NUMBERS, Record
@@ -17,10 +17,6 @@ Status: TypeAlias = Literal["running", "finished", "failed", "interrupted"]
 
 #: The least `exactness` of a store that keeps numbers and wall times as they are.
 EXACT = 3
-
-
-class FilesChanged(LoggingError):
-    """A store's files are no longer as it left them, so it has to be put right from the journal."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from composable_logs.core import fence
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.errors import FilesChanged, LoggingError
 
 
 def sync(path: Path) -> None:
@@ -58,11 +58,13 @@ def write_json(path: Path, document: Any) -> None:
         file.write(json.dumps(document, indent=2).encode() + b"\n")
 
 
-def append(path: Path, data: bytes) -> None:
-    """Add to a file. If that fails, the file is left as it was."""
+def append(path: Path, data: bytes, after: int | None = None) -> None:
+    """Add to a file, which must have `after` bytes. If that fails, the file is left as it was."""
     fence.check(path)
     with open(path, "ab", buffering=0) as file:
         size = file.tell()
+        if after not in (None, size):  # only the open file can tell: it may just have been deleted
+            raise FilesChanged(f"{path} was changed or removed by something else")
         try:
             rest = memoryview(data)
             while rest:
@@ -106,11 +108,13 @@ class JsonLines:
     def documents(self) -> Iterator[Any]:
         return map(json.loads, lines(self.path))
 
-    def add(self, document: Any) -> None:
+    def add(self, document: Any, after: int | None = None) -> int:
+        """Returns the bytes that were added. `after` is as in `append`."""
         if not self._ends_whole:
             self._is_new = not drop_torn_line(self.path)
             self._ends_whole = True
-        append(self.path, _line(document))
+        append(self.path, line := _line(document), after)
+        return len(line)
 
     def sync(self) -> None:
         sync(self.path)
@@ -118,12 +122,14 @@ class JsonLines:
             sync(self.path.parent)
             self._is_new = False
 
-    def replace(self, documents: Iterable[Any]) -> None:
+    def replace(self, documents: Iterable[Any]) -> int:
+        """Returns the file's size."""
         data = b"".join(map(_line, documents))
         if not self.path.is_file() or self.path.read_bytes() != data:
             with replacing(self.path) as file:
                 file.write(data)
         self._ends_whole = True
+        return len(data)
 
 
 def _line(document: Any) -> bytes:

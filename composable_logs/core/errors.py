@@ -18,6 +18,10 @@ class ConfigError(LoggingError, ValueError):
     """A setting is wrong. The message names its key."""
 
 
+class FilesChanged(LoggingError):
+    """A store's files are no longer as it left them, so it has to be put right from the journal."""
+
+
 class OutsidePath(LoggingError):
     """A run's bookkeeping names a place outside the run, where nothing may be written."""
 

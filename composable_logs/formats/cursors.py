@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from composable_logs.core import codec, disk
+from composable_logs.core.errors import FilesChanged
 from composable_logs.core.mark import NAMES, STEPS, GateState, Mark, Position, gates_of
 from composable_logs.core.record import Record
 
@@ -65,6 +66,8 @@ class CursorFile:
     def __init__(self, directory: Path, kind: str) -> None:
         self.path = directory / f".{kind or 'store'}-marks"
         self._lines = disk.JsonLines(self.path)
+        #: As it was left. A cursor says only what has moved, so it is wrong without those before.
+        self._size: int | None = None
 
     def read(self) -> Cursors:
         parser = _Parser()
@@ -78,14 +81,20 @@ class CursorFile:
         return parser.found
 
     def add(self, cursor: Cursor, *, sync: bool) -> None:
-        self._lines.add(_line(cursor))
+        added = self._lines.add(_line(cursor), self._size)
+        if self._size is not None:
+            self._size += added
         if sync:
             self._lines.sync()
 
     def replace(self, cursors: Iterable[Cursor], vouched: str | None) -> None:
         lines = [{"vouched": vouched}] * bool(vouched) + [_line(cursor) for cursor in cursors]
-        if lines or self.path.exists():
-            self._lines.replace(lines)
+        self._size = self._lines.replace(lines) if lines or self.path.exists() else 0
+
+    def check(self) -> None:
+        """Raise `FilesChanged` if it is not as `replace` and `add` have left it."""
+        if self._size not in (None, self.path.stat().st_size if self.path.exists() else 0):
+            raise FilesChanged(f"{self.path} was changed or removed by something else")
 
 
 def moved(before: Position, after: Position) -> Position:

@@ -11,10 +11,10 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
-from composable_logs.core import disk
-from composable_logs.core.backend import FilesChanged, RunInfo
+from composable_logs.core import disk, fence
+from composable_logs.core.backend import RunInfo
 from composable_logs.core.columns import NumberColumns
-from composable_logs.core.errors import LoggingError, OutsidePath
+from composable_logs.core.errors import FilesChanged, LoggingError, OutsidePath
 from composable_logs.core.mark import Position
 from composable_logs.core.record import Record
 from composable_logs.core.series import Series
@@ -159,12 +159,14 @@ class FileStore(Store):
         try:
             chunks = encode()
             for name, (data, _) in chunks.items():
-                self._expect_size(name, extents.get(name, Extent()).size)
+                self._expect_size(name, size := extents.get(name, Extent()).size)
                 begun.append(name)
-                disk.append(self.log_dir / name, data)
+                disk.append(self.log_dir / name, data, size)
                 self._report_progress()
-        except BaseException:
+        except BaseException as error:
             self._forget()
+            if isinstance(error, FilesChanged):
+                self._extents, self._tidy = None, False
             for name in begun:
                 with suppress(OSError):
                     self._shorten(name, extents.get(name, Extent()).size)
@@ -194,10 +196,12 @@ class FileStore(Store):
         return path.exists() and path.stat().st_size != self._sums.extents.get(name, Extent()).size
 
     def _shorten(self, name: str, size: int) -> None:
-        if size:
-            os.truncate(self.log_dir / name, size)
-        else:
-            (self.log_dir / name).unlink()
+        if not fence.is_ours(path := self.log_dir / name):
+            return
+        if not size:
+            path.unlink()
+        elif path.stat().st_size > size:
+            os.truncate(path, size)
 
     def _rewrite(self, name: str, frames: Iterable[bytes] | None) -> None:
         """Replace a file's frames with as many others. None says that this was done in place."""

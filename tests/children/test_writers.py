@@ -196,10 +196,10 @@ def test_flush_secs_0_has_each_record_in_the_files_when_the_call_returns():
 @pytest.mark.filterwarnings("ignore:.*failed")
 @pytest.mark.parametrize("kind", support.STORES)
 def test_a_quota_that_passes_leaves_no_hole(kind, monkeypatch):
-    def append(path, data, real=disk.append):
+    def append(path, *rest, real=disk.append):
         if path.parent.name == kind and full:
             raise OSError(errno.EDQUOT, "Disk quota exceeded")
-        real(path, data)
+        real(path, *rest)
 
     monkeypatch.setattr(disk, "append", append)
     with cl.LoggerManager([support.STORES[kind](), OwnStore()]) as log:
@@ -242,6 +242,42 @@ def test_a_directory_that_is_deleted_under_a_live_run_is_written_again(kind):
             if epoch != 1:
                 shutil.rmtree(child.log_dir)
     assert [record.step for record in child.read()] == list(range(30))
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.parametrize("kind", support.STORES)
+def test_files_that_are_deleted_in_the_moment_before_an_append_leave_no_hole(kind, monkeypatch):
+    def append(path, *rest, real=disk.append):
+        if path.parent.name == kind and not path.name.startswith(".") and once:
+            once.pop()
+            path.unlink()
+            (path.parent / f".{kind}-sums").write_bytes(b"{}\n")  # as if begun anew by another file
+        real(path, *rest)
+
+    once = []
+    monkeypatch.setattr(disk, "append", append)
+    with support.manager(kind) as log:
+        count(log, range(3))
+        log.save_data(1, 0, 0)
+        once.append(True)
+        count(log, range(3, 30))
+    assert not once and points(log.run_dir, kind) == every(30)
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.parametrize("saves_again", [False, True])
+@pytest.mark.parametrize("kind", support.STORES)
+def test_a_list_of_marks_that_is_deleted_under_a_live_run_leaves_no_hole(kind, saves_again):
+    with support.manager(kind) as log:
+        count(log, range(3))
+        log.save_data(1, 0, 0)
+        (log.run_dir / kind / f".{kind}-marks").unlink()
+        if saves_again:
+            log.save_data(2, 0, 0)
+    with support.manager(kind, resume=True) as log:
+        log.restore_data()
+        count(log, range(3, 6))
+    assert points(log.run_dir, kind) == every(6)
 
 
 class Picky(OwnStore):

@@ -78,10 +78,10 @@ def test_a_child_that_cannot_start_is_an_error():
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
 def test_a_store_that_fails_for_good_holds_no_checkpoint_back(monkeypatch):
-    def append(path, data, real=disk.append):
+    def append(path, *rest, real=disk.append):
         if path.parent.name == "csv" and broken:
             raise OSError(errno.EIO, "gone")
-        real(path, data)
+        real(path, *rest)
 
     monkeypatch.setattr(disk, "append", append)
     log = support.manager("csv", "jsonl")
@@ -126,10 +126,10 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(room):
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
 @pytest.mark.parametrize("broken", [{2}, {2, 3, 4}])
 def test_a_store_gets_back_what_it_missed_also_if_no_sibling_could_hold_it(broken, monkeypatch):
-    def append(path, data, real=disk.append):
+    def append(path, *rest, real=disk.append):
         if "tfevents" in path.name and step in broken:
             raise OSError(errno.EIO, "gone")
-        real(path, data)
+        real(path, *rest)
 
     monkeypatch.setattr(disk, "append", append)
     for steps in (range(1, 5), [5]):

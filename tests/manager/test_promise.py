@@ -101,10 +101,10 @@ class World:
         self.appended, self.scripts, self.parent = [], [], None
         append, fsync = disk.append, os.fsync
 
-        def limited(path, data):
+        def limited(path, *rest):
             if path.parent.name in self.full:
                 raise OSError(errno.EDQUOT, "Disk quota exceeded")
-            append(path, data)
+            append(path, *rest)
 
         def noted(descriptor):
             self.synced[os.fstat(descriptor).st_ino] = os.fstat(descriptor).st_size
