@@ -35,11 +35,14 @@ def wait_for(*names):
         time.sleep(0.02)
 
 
-def freeze_between_writes():
-    """Stand still until SIGCONT, with no thread in a write: one that has begun may still land."""
+def freeze_between_writes(idle):
+    """Stand still until SIGCONT, with no thread in a write: one that has begun may still land.
+
+    `idle` is a worker that is known to write nothing meanwhile.
+    """
     from composable_logs.core.worker import Worker
 
-    workers = [one for one in gc.get_objects() if type(one) is Worker]
+    workers = [one for one in gc.get_objects() if type(one) is Worker and one is not idle]
     usual = sys.getswitchinterval()
     sys.setswitchinterval(60)  # so that no thread begins between the look and the signal
     time.sleep(0.02)

@@ -35,7 +35,7 @@ JOB = """
         provenance.wait(0 if is_slow_to_record_its_code else 200)
         print("stopped")
         if "FREEZE" in os.environ:
-            nodes.freeze_between_writes()
+            nodes.freeze_between_writes(idle=provenance._worker)
         nodes.wait_for(f"go{sign}")
         provenance.wait(200)
 
