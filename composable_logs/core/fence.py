@@ -4,11 +4,13 @@ A job that stands still for long is taken for dead. If it comes back, each of it
 middle of something. So whatever writes into a run first calls `check`, as late as it can.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from composable_logs.core.errors import LoggingError
+from composable_logs.core.worker import on_a_worker
 
 #: For so long, an answer is used again. Whoever takes a run over waits longer before it writes.
 TRUSTED_SECS = 0.05
@@ -30,6 +32,8 @@ class Fence:
         self.on_loss: Callable[[], None] = lambda: None
         self._is_ours = is_ours
         self._asked_at = time.time()  # the monotonic clock stops while a machine sleeps
+        #: Once it has been lost and removed: the threads that may still be about to write.
+        self._stragglers: list[threading.Thread] | None = None
         _fences.append(self)
 
     def holds(self) -> bool:
@@ -49,8 +53,16 @@ class Fence:
         )
 
     def remove(self) -> None:
-        if self in _fences:
+        """One that was lost goes on stopping those of our threads that are running now."""
+        if self.is_lost:
+            self._stragglers = self._stragglers or threading.enumerate()
+        elif self in _fences:
             _fences.remove(self)
+
+    def stops_this_thread(self) -> bool:
+        if self._stragglers is None:
+            return self.is_lost
+        return on_a_worker() and threading.current_thread() in self._stragglers
 
 
 def check(path: Path) -> None:
@@ -62,7 +74,7 @@ def check(path: Path) -> None:
         return
     named = [fence for fence in _fences if fence.dir.name in path.parts]
     around = [fence for fence in named if path.is_relative_to(fence.dir)] or named
-    if around and around[-1].is_lost:  # the last, as the process may have resumed the run since
+    if around and around[-1].stops_this_thread():  # the last: it may have resumed the run since
         raise around[-1].error()
 
 

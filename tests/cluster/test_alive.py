@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pytest
 import support
 
 import composable_logs as cl
+from composable_logs.core.fence import TakenOver
+from composable_logs.core.worker import Worker
 from composable_logs.run.heartbeat import Claim, Life, judge
 
 JOB = """
@@ -137,6 +140,23 @@ def test_a_writer_that_was_taken_for_dead_and_comes_back_changes_nothing(job, wh
     support.assert_everywhere(run, series(1, -1, -1))
     assert [(run / f"{epoch}.txt").read_text() for epoch in (1, 2, 3)] == ["1", "-1", "-1"]
     assert [one["status"] for one in attempts(run)] == ["interrupted", "finished"]
+
+
+def test_a_thread_that_wakes_after_the_lost_run_was_closed_writes_nothing():
+    log, closed = support.manager("csv"), threading.Event()
+    log.log({"x": 1}, 1)
+    run = log._ready().run
+    thread = Worker("late", lambda: None, None)
+    late = thread.submit(lambda: closed.wait(60) and run.stored.write(run.dir))
+    run.fence.is_lost = True
+    with pytest.raises(TakenOver):
+        log.close()
+    closed.set()
+    with pytest.raises(TakenOver):
+        late.result()
+    with support.manager("csv", append_to=log.run_dir) as script:  # the process itself may go on
+        script.log({"y": 1}, 1)
+    assert support.points(log.run_dir, "csv")["y"] == [(1, 1)]
 
 
 def test_a_paused_job_keeps_its_run_where_flock_works_or_nobody_wants_it(job):
