@@ -211,6 +211,8 @@ class Fanout:
             follower.give_up()
         if self.journal is not None:
             self.journal.worker.stop()
+        for store in self.stores:
+            store.let_go()
 
     def is_stuck(self, since: float) -> bool:
         """Whether nothing has got anywhere, since a moment, for longer than the patience."""

@@ -24,6 +24,7 @@ from composable_logs.journal.writer import JournalWriter
 
 #: Arrays cost more to set up than records, and less for each row.
 _LEAST_ROWS_FOR_COLUMNS = 64
+_LAST_WRITE_SECS = 1.0
 
 
 class _Rewound(Exception):
@@ -51,6 +52,8 @@ class StoreFollower(Follower):
         self.has_holes = False
         #: For `replay`: the records handed over, and whether others were set aside.
         self.written, self.set_aside = 0, False
+        #: Whether a call that changes the store is under way, and whether the run may be another's.
+        self._is_writing = self._is_let_go = False
 
     @property
     def has_begun(self) -> bool:
@@ -107,6 +110,15 @@ class StoreFollower(Follower):
         if self.health.working:
             self.try_hook(self.note_end)
 
+    def let_go(self) -> None:
+        """After `give_up`, and before the run is free. A write under way gets a moment to end."""
+        is_awaited = self._is_writing and not (self._is_let_go or self.still_hangs())
+        try:
+            if is_awaited and not self.child.on_callers_thread:
+                self.worker.submit(lambda: None).wait(_LAST_WRITE_SECS)
+        finally:
+            self._is_let_go = True
+
     def note_end(self) -> None:
         """Note how far the store has got, so that a later attempt can go on from there."""
         entry = self._reached
@@ -156,6 +168,7 @@ class StoreFollower(Follower):
         # The cursors go first, so that none is left that points into what is set aside.
         newest = history.marks[-1].id if history.marks else None
         has_it = any(cursor.mark and cursor.mark.id == newest for cursor in start.cursors)
+        self._check_turn()
         self._cursors.replace(start.cursors, None if has_it else newest)
         if is_spoiled:
             self._late_write_note.unlink(missing_ok=True)
@@ -164,17 +177,20 @@ class StoreFollower(Follower):
         self._queue_entries_from(start, history)
 
     def _write(self, hook: Callable[[Any], Any], argument: Any) -> Any:
-        """A job that has lost its run during the call tells its successor.
+        """A job that has lost its run during the call, or closed it, tells its successor.
 
         That could not tell by itself what has got into a user's store, whose files we do not know.
         """
         self._check_turn()
         try:
+            self._is_writing = True
             return hook(argument)
         finally:
-            if not fence.is_ours(self._journal_dir) and not self.backend.reads_the_journal:
+            is_late = self._is_let_go or not fence.is_ours(self._journal_dir)
+            if is_late and not self.backend.reads_the_journal:
                 with suppress(OSError):
                     self._late_write_note.touch()
+            self._is_writing = False
 
     @property
     def _late_write_note(self) -> Path:
@@ -232,6 +248,7 @@ class StoreFollower(Follower):
         cursor.moved = moved(self._position, position)
         if any(count < self._position.get(key, 0) for key, count in cursor.moved.items()):
             raise FilesChanged(f"{self.backend.log_dir} holds less than it did")
+        self._check_turn()  # the store may have hung, and be another attempt's by now
         self._cursors.add(cursor, sync=sync)
         self._position, self._noted = dict(position), entry
 

@@ -38,10 +38,6 @@ class Job:
         self.done = True
         self._running.release()
 
-    @property
-    def failed(self) -> bool:
-        return self._error is not None
-
     def wait(self, seconds: float) -> bool:
         """Whether it is done, at the latest after so long."""
         if not self.done and self._running.acquire(timeout=seconds):

@@ -12,7 +12,7 @@ from composable_logs.core.errors import FilesChanged
 from composable_logs.core.mark import NAMES, STEPS, GateState, Mark, Position, gates_of
 from composable_logs.core.record import Record
 
-#: An empty file in a store's directory: a job that had lost the run has still written there.
+#: An empty file in a store's directory: a job that no longer had the run has written there.
 LATE_WRITE = ".late-write"
 
 

@@ -176,8 +176,8 @@ class StoredRun:
                 warn(f"{reader.dir} has lost some records, and the run's journal is gone too")
             if (reader.dir / LATE_WRITE).exists():
                 warn(
-                    f"a job that was taken for dead has written into {reader.dir}. Read the run "
-                    "with no source, or resume it, which writes those files anew"
+                    f"a job that had hung or was taken for dead has written into {reader.dir}. "
+                    "Read the run with no source, or resume it, which writes those files anew"
                 )
             return reader.series(wanted)
         if name in self._journal().incomplete:

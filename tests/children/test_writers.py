@@ -15,7 +15,7 @@ from services.servers import until
 from support import points
 
 import composable_logs as cl
-from composable_logs.children import health
+from composable_logs.children import health, store_follower
 from composable_logs.core import disk
 from composable_logs.run.secrets import Secrets
 from composable_logs.testing import MemoryLogger
@@ -71,6 +71,81 @@ def test_one_that_never_comes_back_costs_no_checkpoint_and_is_filled_by_the_next
     with support.manager("jsonl", resume=True) as log:
         assert log.restore_data() == (2, 0, 0)
     assert points(log.run_dir, "jsonl") == every(10)
+
+
+class HangsOnce(OwnStore):
+    """The next call of the hook that `hang` names waits to be let go."""
+
+    def __init__(self):
+        super().__init__()
+        self.hang, self.free, self.thread = None, threading.Event(), None
+
+    def wait_in(self, hook):
+        if self.hang == hook:
+            self.hang, self.thread = None, threading.current_thread()
+            self.free.wait()
+
+    def append(self, records):
+        self.wait_in("append")
+        super().append(records)
+
+    def position(self):
+        self.wait_in("position")
+        return super().position()
+
+    def come_back(self):
+        self.free.set()
+        self.thread.join()
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.parametrize("successor", ["is writing", "has ended"])
+def test_a_call_that_hung_at_close_and_lands_after_the_next_attempts_writes_doubles_nothing(
+    successor,
+):
+    log = cl.LoggerManager({"own": (first := HangsOnce())}, patience_secs=0.5)
+    count(log, range(5))
+    log.save_data(1, 0, 0)
+    first.hang = "append"
+    count(log, range(5, 10))
+    log.save_data(2, 0, 0)
+    log.close()
+    with cl.LoggerManager({"own": OwnStore()}, resume=True) as log:
+        log.restore_data()
+        count(log, range(10, 15))
+        log.flush()
+        if successor == "is writing":
+            first.come_back()
+        log.save_data(3, 0, 0)
+    if successor == "has ended":
+        first.come_back()
+        cl.LoggerManager({"own": OwnStore()}, resume=True).close()
+    assert [record.step for record in OwnStore(log.run_dir / "own").read()] == list(range(15))
+
+
+@pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+def test_a_store_that_comes_back_after_the_close_notes_no_position():
+    log = cl.LoggerManager({"own": (store := HangsOnce())}, patience_secs=0.5)
+    count(log, range(5))
+    log.save_data(1, 0, 0)
+    store.hang = "position"
+    log.save_data(2, 0, 0)
+    log.close()
+    before = support.snapshot(log.run_dir)
+    store.come_back()
+    assert support.snapshot(log.run_dir) == before
+
+
+def test_a_write_that_is_under_way_when_a_run_is_let_go_ends_first(monkeypatch):
+    monkeypatch.setattr(store_follower, "_LAST_WRITE_SECS", 60)
+    log = cl.LoggerManager({"own": (store := HangsOnce())}, flush_secs=0.05)
+    store.hang = "append"
+    count(log, [0])
+    until(lambda: store.thread)
+    threading.Timer(0.3, store.free.set).start()
+    log._ready().abandon()
+    assert store.position() == {"lines": 1}
+    assert not (log.run_dir / "own/.late-write").exists()
 
 
 def test_a_slow_child_is_waited_for_as_long_as_it_gets_somewhere():
