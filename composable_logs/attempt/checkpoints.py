@@ -19,6 +19,7 @@ from composable_logs.core.mark import (
     Counters,
     GateState,
     Mark,
+    ReusedPath,
     as_path,
     written_at,
 )
@@ -214,13 +215,14 @@ class Checkpoints:
             )
         is_new = self.prepare(mark.counters)
         # Without the lock, as the function may take long, or wait for a thread that logs.
-        path = as_path(function(*mark.counters)) if function else None
+        returned = function(*mark.counters) if function else None
+        path, reuses_path = as_path(returned), isinstance(returned, ReusedPath)
         if path is not None and self._run is not None and os.path.isfile(path):
             disk.sync(Path(path))
         if is_new:
             with self._recorder.call("save_data"):
                 self.origin = Origin.SAVED
-                self._recorder.save(self._placed(replace(mark, path=path)))
+                self._recorder.save(self._placed(replace(mark, path=path, reuses_path=reuses_path)))
 
     def _placed(self, mark: Mark) -> Mark:
         """With what finds its checkpoint from another directory, and tells if that was replaced."""

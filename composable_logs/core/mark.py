@@ -130,6 +130,10 @@ def as_counters(epoch: Any, env_step: Any, gradient_step: Any, update_step: Any 
     )
 
 
+class ReusedPath(str):
+    """What a checkpoint function returns that has saved nothing, and names an earlier file."""
+
+
 def as_path(returned: object) -> str | None:
     """The path that a checkpoint function returned, if it returned one."""
     return os.fsdecode(returned) if isinstance(returned, str | os.PathLike) else None

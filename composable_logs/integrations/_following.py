@@ -7,7 +7,7 @@ from weakref import WeakSet
 from composable_logs.attempt.checkpoints import is_gone
 from composable_logs.attempt.recorder import Phase
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.mark import Mark, as_counters
+from composable_logs.core.mark import Mark, ReusedPath, as_counters
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.readers.stored import StoredRun
@@ -127,8 +127,10 @@ def repeat_mark(manager: LoggerManager) -> Mark | None:
     recorder = manager._ready().recorder
     if recorder.phase is not Phase.WRITING:  # there is nothing to keep
         return recorder.mark
-    path, reuses_path = manager.checkpoint_path, bool(recorder.mark and recorder.mark.reuses_path)
-    manager._ready().save(Mark("", *manager._counters(), reuses_path=reuses_path), lambda *_: path)
+    path = manager.checkpoint_path
+    if path and recorder.mark and recorder.mark.reuses_path:
+        path = ReusedPath(path)
+    manager.mark_checkpoint(*manager._counters(), lambda *_: path)
     return recorder.mark
 
 
@@ -159,7 +161,6 @@ def mark_end(manager: LoggerManager, progress: Progress) -> None:
         marks = manager._ready().recorder.history().marks
         if kept := [one for one in marks if one.path and not is_gone(run.dir, one)]:
             path, last = str(kept[-1].file(run.dir)), kept[-1]
-    counters = as_counters(*progress[:3])
-    is_older = bool(path and last and (last.reuses_path or last.counters != counters))
-    end = Mark("", *counters, as_step(progress.step), reuses_path=is_older)
-    manager._ready().save(end, lambda *_: path)
+    if path and last and (last.reuses_path or last.counters != as_counters(*progress[:3])):
+        path = ReusedPath(path)
+    mark(manager, progress, path)

@@ -569,3 +569,15 @@ def test_going_on_from_an_older_epoch_beside_last_ckpt_is_exact_through_a_kill(w
         assert saved_step(later) == 12
         fit(later, Model(), saving(), path=later.checkpoint_path)
     assert curves(later)[0] == unbroken()
+
+
+def test_a_subclass_that_overrides_mark_checkpoint_hears_of_the_end_of_a_fit():
+    class Listening(cl.LoggerManager):
+        def mark_checkpoint(self, epoch, *rest, **options):
+            epochs.append(epoch)
+            super().mark_checkpoint(epoch, *rest, **options)
+
+    epochs = []
+    with Listening([cl.CsvLogger()]) as log:
+        trainer(LightningLogger(log), enable_checkpointing=False).fit(Model(), batches(2))
+    assert epochs == [4]
