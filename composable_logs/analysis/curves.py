@@ -1,67 +1,157 @@
-"""Curves of several runs, brought onto one grid of steps."""
+"""Curves of several runs, brought onto one grid."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from composable_logs.analysis.comparison import Comparison, axis_of, unequal_lengths
+from composable_logs.analysis.entry import Entry
 from composable_logs.analysis.estimates import Estimate, Floats, Statistic, estimate
-from composable_logs.analysis.groups import Group
-from composable_logs.analysis.index import Entry
-from composable_logs.analysis.reading import few
-from composable_logs.core.errors import LoggingError, warn
+from composable_logs.analysis.scoring import means_by_step
+from composable_logs.analysis.training_time import seconds_trained
+from composable_logs.core.errors import LoggingError, few, warn
 from composable_logs.core.series import Series
 
 MOST_POINTS = 1000
+#: The axis of a curve over the time spent training.
+SECONDS = "seconds"
+Band: TypeAlias = Literal["ci", "std", "sem", "minmax", "iqr", "none"]
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """How a group's runs become a curve."""
+
+    statistic: Statistic = "mean"
+    band: Band = "ci"
+    #: Below 1, the weight of the past in a moving average. From 1, the points in a window.
+    smooth: float = 0
+    bins: int | None = None
+    by_time: bool = False
 
 
 @dataclass
 class Curve:
+    """A group's centre and band at each step, and a row of values for each of its runs."""
+
     params: dict[str, Any]
-    n: int
     axis: str
-    steps: NDArray[np.int64]
+    steps: NDArray[Any]
     estimate: Estimate
+    runs: Floats
 
 
-def curves_of(
-    groups: Sequence[Group], found: Iterable[tuple[int, Entry, Series]], statistic: Statistic
-) -> list[Curve]:
+class _Points(NamedTuple):
+    """One run's values, in any order, at their steps or seconds."""
+
+    places: NDArray[Any]
+    values: Floats
+
+
+def curves_of(comparison: Comparison, metric: str, shaping: Shaping) -> list[Curve]:
     """A curve for each group that has one. Only one group's points are in memory at a time."""
     curves, axes = [], set()
-    for number, members in groupby(found, key=lambda member: member[0]):
-        runs = {entry.name: series for _, entry, series in members}
-        axes |= {series.axis for series in runs.values()}
-        if len(axes) > 1:
-            raise LoggingError(f"the runs log this metric on different axes: {few(sorted(axes))}")
-        steps, table = aligned(list(runs.values()))
+    spreads: list[str] = []
+    for number, members in groupby(_points(comparison, metric, shaping), key=itemgetter(0)):
+        runs, ends = {}, dict[str, int]()
+        for _, entry, series, points in members:
+            runs[entry.name] = points
+            axes.add(SECONDS if shaping.by_time else axis_of(entry, series))
+            ends |= {entry.name: int(series.steps.max())} if entry.status == "finished" else {}
+        spreads += filter(None, [unequal_lengths(ends)])
+        steps, table = _aligned(list(runs.values()), shaping)
         if len(steps):
-            result = estimate(table, statistic)
-            curves.append(Curve(groups[number].params, len(runs), min(axes), steps, result))
+            params = comparison.groups[number].params
+            curves.append(Curve(params, "", steps, _with_band(table, shaping), table))
         else:
             warn(f"{few(list(runs))} have no range of steps in common, so they have no curve")
+    if len(known := sorted(filter(None, axes))) > 1:
+        raise LoggingError(
+            f"the runs log this metric on different axes: {few(known)}. If they count the same, "
+            f"give --alias {known[0]}={known[1]}"
+        )
     if not curves:
         raise LoggingError("there is no curve to draw")
+    if spreads:
+        warn(f"{spreads[0]}. Their curve ends with the shortest")
+    for curve in curves:
+        curve.axis = known[0] if known else "step"
     return curves
 
 
-def aligned(runs: Sequence[Series]) -> tuple[NDArray[np.int64], Floats]:
+def _points(
+    comparison: Comparison, metric: str, shaping: Shaping
+) -> Iterator[tuple[int, Entry, Series, _Points]]:
+    timeless = []
+    for number, entry, series in comparison.series(metric):
+        places = seconds_trained(entry, series) if shaping.by_time else series.steps
+        if not (is_known := np.isfinite(places)).all():
+            timeless.append(entry.name)
+        if is_known.any():
+            yield number, entry, series, _Points(places[is_known], series.values[is_known])
+    if timeless:
+        warn(f"points of {metric} whose time is not known are left out, in {few(timeless)}")
+
+
+def _aligned(runs: Sequence[_Points], shaping: Shaping) -> tuple[NDArray[Any], Floats]:
     """Steps in the range that every run covers, and a row of values for each run.
 
-    Between two of a run's own steps its value lies on the straight line. Several values at one
-    step count as their mean.
+    Between two of a run's own steps its value lies on the straight line.
     """
-    first, last = max(run.steps.min() for run in runs), min(run.steps.max() for run in runs)
-    grid = np.unique(np.concatenate([run.steps for run in runs]))
+    first, last = max(run.places.min() for run in runs), min(run.places.max() for run in runs)
+    if shaping.bins and first < last:
+        edges = np.linspace(first, last, shaping.bins + 1)
+        grid = (edges[1:] + edges[:-1]) / 2
+        return grid, np.array([_smoothed(_binned(run, edges), shaping.smooth) for run in runs])
+    grid = np.unique(np.concatenate([run.places for run in runs]))
     grid = grid[(first <= grid) & (grid <= last)]
     if len(grid) > MOST_POINTS:
         grid = grid[np.linspace(0, len(grid) - 1, MOST_POINTS).round().astype(int)]
     rows = []
-    for run in runs:
-        steps, places, counts = np.unique(run.steps, return_inverse=True, return_counts=True)
-        means = np.bincount(places, run.values) / counts
-        rows.append(np.interp(grid - first, steps - first, means))
+    for steps, means in (means_by_step(*run) for run in runs):
+        rows.append(np.interp(grid - first, steps - first, _smoothed(means, shaping.smooth)))
     return grid, np.array(rows)
+
+
+def _binned(run: _Points, edges: Floats) -> Floats:
+    """The mean of the points in each bin. A bin with none has the run's value at its middle."""
+    is_inside = (edges[0] <= run.places) & (run.places <= edges[-1])
+    bins = np.searchsorted(edges[1:-1], run.places[is_inside], side="left")
+    row: Floats = np.interp((edges[1:] + edges[:-1]) / 2, *means_by_step(*run))
+    if len(bins):
+        filled, means = means_by_step(bins, run.values[is_inside])
+        row[filled] = means
+    return row
+
+
+def _smoothed(values: Floats, smooth: float) -> Floats:
+    """It looks only back. A NaN stays a gap, and spares the points after it."""
+    if smooth in (0, 1):
+        return values
+    column = pd.Series(np.where(is_finite := np.isfinite(values), values, np.nan))
+    if smooth < 1:
+        means = column.ewm(alpha=1 - smooth, ignore_na=True).mean()
+    else:
+        means = column.rolling(int(smooth), min_periods=1).mean()
+    return np.where(is_finite, means, values)
+
+
+def _with_band(table: Floats, shaping: Shaping) -> Estimate:
+    centre, std, low, high = estimate(table, shaping.statistic)
+    with np.errstate(invalid="ignore"):
+        if shaping.band in ("std", "sem"):
+            reach = std / np.sqrt(len(table)) if shaping.band == "sem" else std
+            low, high = centre - reach, centre + reach
+        elif shaping.band == "minmax":
+            low, high = table.min(axis=0), table.max(axis=0)
+        elif shaping.band == "iqr":
+            low, high = np.quantile(table, (0.25, 0.75), axis=0)
+        elif shaping.band == "none":
+            low = high = np.full(len(centre), np.nan)
+    return Estimate(centre, std, low, high)

@@ -2,77 +2,81 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from composable_logs.analysis.index import Entry, rank, varying
-from composable_logs.core.errors import ConfigError, suggest, warn
+from composable_logs.analysis.entry import (
+    EXPERIMENT,
+    Entry,
+    decided,
+    decides,
+    known_keys,
+    listed,
+    picker,
+    rank,
+    varying,
+)
+from composable_logs.analysis.folding import apart_from_tasks, folded
+from composable_logs.core.errors import ConfigError, few, warn
 
 SEED = "seed"
+_NAMES_A_TASK = re.compile(
+    r"(env|environment|task|game|data|dataset|benchmark|level|domain|scenario)([._]?(id|name))?",
+    re.IGNORECASE,
+)
 
 
 @dataclass
 class Group:
+    """Runs that count as repeats of one another, and the params that set them apart."""
+
     params: dict[str, Any]
     entries: list[Entry]
 
 
 def grouped(
-    entries: Sequence[Entry], over: str | Sequence[str], by: str | Sequence[str] | None = None
+    entries: Sequence[Entry],
+    over: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    tasks: Sequence[str] = (),
 ) -> list[Group]:
-    """A group for each combination of `by`, which by default is all that varies besides `over`."""
+    """A group for each combination of `by`, which by default is all that varies besides `over`.
+
+    With `tasks`, the params are those that hold across tasks, and then the task's.
+    """
     keys = varying(entries)
-    known = {key for entry in entries for key in entry.params}
     if by is not None:
-        return _split(entries, [_known(key, known) for key in _listed(by)])
-    seeds = _listed(over)
-    if seeds == [SEED] and SEED not in known:
+        return _split(entries, [*(k for k in known_keys(entries, by) if k not in tasks), *tasks])
+    seeds = listed(over)
+    if seeds == [SEED] and not any(SEED in entry.params for entry in entries):
         if near := [key for key in keys if SEED in key.lower()]:
             raise ConfigError(f"the runs have no param {SEED!r}. Set over to {' or '.join(near)}")
         seeds = []  # repeats of an app that takes no seed
-    seeds = [_known(seed, known) for seed in seeds]
+    seeds = known_keys(entries, seeds)
     keys = [key for key in keys if key not in seeds]
     for seed in seeds:
         followers = [key for key in keys if _follows(entries, key, seed)]
         rest = [key for key in keys if key not in followers]
         # One that also tells runs of the same seed apart stands for a choice, and stays.
-        same_seed = _picker([*rest, *seeds])
-        keys = [k for k in keys if k in rest or not _decides(entries, same_seed, _picker([k]))]
+        keys = [key for key in keys if key in rest or not decided(entries, key, [*rest, *seeds])]
+    if tasks:
+        keys = [*apart_from_tasks(entries, [k for k in keys if k not in tasks], tasks), *tasks]
     groups = _split(entries, keys)
-    _warn_if_misleading(groups, seeds, keys)
+    if len(groups) == len(entries) and len({*map(picker(seeds), entries)}) > 1:
+        warn(
+            f"no two runs differ only in {', '.join(seeds)}, so each stands alone. If some of "
+            f"{', '.join(folded(entries, keys))} do not matter, name those that do with `by`"
+        )
     return groups
 
 
-def _listed(keys: str | Sequence[str]) -> list[str]:
-    return [keys] if isinstance(keys, str) else list(keys)
-
-
-def _known(key: str, known: set[str]) -> str:
-    if key not in known:
-        raise ConfigError(f"the runs have no param {key!r}. {suggest(key, known)}")
-    return key
-
-
-def _picker(keys: Sequence[str]) -> Callable[[Entry], tuple[Any, ...]]:
-    return lambda entry: tuple(rank(entry.params.get(key)) for key in keys)
-
-
 def _split(entries: Sequence[Entry], keys: Sequence[str]) -> list[Group]:
-    members, pick = defaultdict(list), _picker(keys)
+    members, pick = defaultdict(list), picker(keys)
     for entry in entries:
         members[pick(entry)].append(entry)
     ordered = (members[values] for values in sorted(members))
     return [Group({key: runs[0].params.get(key) for key in keys}, runs) for runs in ordered]
-
-
-def _decides(
-    entries: Sequence[Entry],
-    cause: Callable[[Entry], Hashable],
-    effect: Callable[[Entry], Hashable],
-) -> bool:
-    """Whether runs that are alike in one thing are always alike in another."""
-    return len({(cause(entry), effect(entry)) for entry in entries}) == len({*map(cause, entries)})
 
 
 def _follows(entries: Sequence[Entry], key: str, seed: str) -> bool:
@@ -80,19 +84,22 @@ def _follows(entries: Sequence[Entry], key: str, seed: str) -> bool:
 
     Changing along with the seed is not enough: in a random search, so does the learning rate.
     """
-    value, seed_value = _picker([key]), _picker([seed])
-    if len({*map(seed_value, entries)}) < 2 or not _decides(entries, value, seed_value):
+    experiment, value, seed_value = picker([EXPERIMENT]), picker([key]), picker([seed])
+    with_the_key = {experiment(entry) for entry in entries if key in entry.params}
+    entries = [entry for entry in entries if experiment(entry) in with_the_key]
+    if len({*map(seed_value, entries)}) < 2 or not decides(entries, value, seed_value):
         return False
 
     def job(entry: Entry) -> Hashable:
-        run = entry.manifest
+        if (run := entry.manifest) is None or not run.sweep:
+            return entry.name
         others = (text for text in run.overrides if not text.lstrip("+").startswith(f"{seed}="))
-        return (run.sweep["id"], *others) if run.sweep else entry.name
+        return run.sweep["id"], *others
 
     return (
         seed.rpartition(".")[2] in re.split(r"[._]", key)
         or all(_mentions(entry.params.get(key), entry.params.get(seed)) for entry in entries)
-        or not _decides(entries, job, value)  # it moved, and the multirun moved only the seed
+        or not decides(entries, job, value)  # it moved, and the multirun moved only the seed
     )
 
 
@@ -104,21 +111,41 @@ def _mentions(value: Any, seed: Any) -> bool:
     return rank(value) == rank(seed)
 
 
-def _warn_if_misleading(groups: Sequence[Group], seeds: Sequence[str], keys: Sequence[str]) -> None:
-    entries, seed_value = [entry for group in groups for entry in group.entries], _picker(seeds)
-    if len(groups) == len(entries) and len({*map(seed_value, entries)}) > 1:
-        warn(
-            f"no two runs differ only in {', '.join(seeds)}, so each stands alone. If some of "
-            f"{', '.join(keys)} do not matter, name those that do with `by`"
-        )
-
-
 def warn_of_repeats(entries: Sequence[Entry], over: str | Sequence[str]) -> None:
     """A sweep that was launched twice has each seed twice, which makes its intervals too narrow."""
-    seeds = _listed(over)
+    seeds = listed(over)
     seeded = [e for e in entries if any(e.params.get(key) is not None for key in seeds)]
     if repeats := len(seeded) - len({rank(entry.params) for entry in seeded}):
         warn(
             f"{repeats} of the runs repeat another run's params, {', '.join(seeds)} included. "
             "Each counts as a run of its own, so the intervals may be too narrow"
         )
+
+
+def warn_of_pooled_tasks(groups: Sequence[Group], *, is_iqm: bool) -> None:
+    """The interquartile mean is mostly taken across tasks, so there any name may be a task's."""
+    pooled: list[str] = []
+    for group in groups:
+        for key in folded(group.entries, varying(group.entries)):
+            values = [entry.params.get(key) for entry in group.entries]
+            is_shared = len(set(map(rank, values))) < len(values)
+            may_be = is_iqm and is_shared and key != EXPERIMENT
+            if isinstance(values[0], str) and (may_be or _NAMES_A_TASK.fullmatch(key)):
+                pooled.append(key)
+    if pooled:
+        warn(
+            f"raw values of different {few(listed(pooled))} are pooled in one group. If these are "
+            "tasks, `aggregate` normalises each one's scores, and resamples within it"
+        )
+
+
+def warn_of_pooled_tools(groups: Sequence[Group]) -> None:
+    """With `by`, a baseline may fall into one group with the runs that it is the baseline for."""
+    for entries in (group.entries for group in groups):
+        others = [entry.name for entry in entries if entry.manifest is None]
+        if 0 < len(others) < len(entries) and EXPERIMENT in varying(entries):
+            warn(
+                f"another tool's {few(others)} count as repeats of runs of your own. To keep "
+                f"them apart, add {EXPERIMENT} to `by`"
+            )
+            return

@@ -1,6 +1,6 @@
 """One run, read back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from composable_logs.analysis.aliases import Aliases
+from composable_logs.analysis.entry import Entry
 from composable_logs.analysis.provenance import provenance_of
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.options import PathText
 from composable_logs.core.series import Series
+from composable_logs.external.finding import only_run_at
+from composable_logs.external.params import Pattern, describe
+from composable_logs.external.run import ExternalRun
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import ranks_in
@@ -24,8 +29,10 @@ _OF_A_PARENT = ("id", "name", "path", "epoch", "env_step", "gradient_step", "ste
 class LoadedRun:
     """A run's params, status and points."""
 
-    def __init__(self, path: Path, source: str | None = None, attempt: int | None = None) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, source: str | None, aliases: Aliases, attempt: int | None = None
+    ) -> None:
+        self.path, self._aliases = path, aliases
         #: None for the directory of a backend that worked alone.
         run = Manifest.read(path) if (path / FILE_NAME).is_file() else None
         self.params: dict[str, Any] = run.params if run else {}
@@ -97,7 +104,9 @@ class LoadedRun:
         return [
             (rank, series)
             for rank, stored in self._ranks.items()
-            for series in (stored.series(source, own_files=self._own_files) if source else ())
+            for series in self._aliases.rename_series(
+                stored.series(source, own_files=self._own_files) if source else []
+            )
         ]
 
     @cached_property
@@ -116,6 +125,26 @@ class LoadedRun:
         return f"<run {self.path.name}: {self.status}>"
 
 
+class LoadedExternalRun(LoadedRun):
+    """Another tool's run. It counts as finished, and has no attempts, tags or provenance."""
+
+    def __init__(
+        self, run: ExternalRun, source: str | None, aliases: Aliases, pattern: Pattern | None = None
+    ) -> None:
+        self.path, self.status, self.parent = run.path, "finished", None
+        self.tags, self.note = [], None
+        self.params = describe(run, pattern).params
+        self.source = self._media_source = source or next(iter(run.sources), None)
+        self._run, self._attempt, self._ranks = None, None, {}
+        self._all_series = [(0, one) for one in aliases.rename_series(run.series(source=source))]
+
+
+def loaded(entry: Entry, source: str | None, aliases: Aliases) -> LoadedRun:
+    if isinstance(entry.origin, ExternalRun):
+        return LoadedExternalRun(entry.origin, source, aliases)
+    return LoadedRun(entry.path, source, aliases)
+
+
 def long_frame(series: Sequence[Series], dtype: type = np.float64) -> pd.DataFrame:
     sizes = [len(one.steps) for one in series]
 
@@ -132,13 +161,27 @@ def long_frame(series: Sequence[Series], dtype: type = np.float64) -> pd.DataFra
     return pd.DataFrame({**columns, "value": joined("values", dtype)}, copy=False)
 
 
-def load_run(path: PathText, source: str | None = None, attempt: int | None = None) -> LoadedRun:
-    """Open a run's directory. It may still be being written.
+def load_run(
+    path: PathText,
+    source: str | None = None,
+    attempt: int | None = None,
+    *,
+    aliases: Mapping[str, str] | None = None,
+    pattern: str | None = None,
+) -> LoadedRun:
+    """Open a run's directory, or another tool's directory or file. It may still be being written.
 
     By default it gives what the fullest child took, read from the journal. `source` names a child
     whose own files are read, or is `"journal"` for every record that any child took unreduced.
     `attempt`, counted from 1, gives the run as it stood when that attempt ended.
+    `aliases` maps old names to new ones. `pattern`, such as `"{algo}/{seed}"`, takes the params of
+    another tool's run from its path.
     """
-    run = LoadedRun(Path(path).expanduser().absolute(), source, attempt)
+    place, names = Path(path).expanduser().absolute(), Aliases(aliases)
+    if external := only_run_at(place):
+        if attempt is not None:
+            raise LoggingError(f"{place} is another tool's run, and has no attempts")
+        return LoadedExternalRun(external, source, names, Pattern(pattern) if pattern else None)
+    run = LoadedRun(place, source, names, attempt)
     run._all_series  # noqa: B018  # read now, so that the points are those of this moment
     return run

@@ -1,24 +1,33 @@
 """Many runs, read back and compared."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from composable_logs.analysis.estimates import Statistic, estimate
-from composable_logs.analysis.groups import SEED, Group, grouped, warn_of_repeats
-from composable_logs.analysis.index import Entry, Track, report_damage, scan, titles, varying
-from composable_logs.analysis.reading import few, not_ignored, read_metric
-from composable_logs.analysis.run import LoadedRun, long_frame
-from composable_logs.core.errors import LoggingError, warn
+from composable_logs.analysis import across_tasks
+from composable_logs.analysis.across_tasks import PROFILE_RESAMPLES, RESAMPLES, THRESHOLDS, Method
+from composable_logs.analysis.aliases import Aliases
+from composable_logs.analysis.best import best_points
+from composable_logs.analysis.comparison import Comparison
+from composable_logs.analysis.entry import listed, varying
+from composable_logs.analysis.estimates import Statistic, estimate_of
+from composable_logs.analysis.folding import folded
+from composable_logs.analysis.frames import param_columns, repeated, results_frame
+from composable_logs.analysis.groups import SEED, warn_of_pooled_tasks
+from composable_logs.analysis.index import scan
+from composable_logs.analysis.normalizing import Normalize, Ranges
+from composable_logs.analysis.reading import MetricReader
+from composable_logs.analysis.run import loaded, long_frame
+from composable_logs.analysis.scoring import Mode, Pick, Scoring
+from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.options import PathText
 from composable_logs.core.schema import checked
-from composable_logs.core.series import Series
 
-Pick = Literal["last", "max", "min"]
+Keys = str | Sequence[str]
 
 
 class LoadedSweep:
@@ -27,65 +36,80 @@ class LoadedSweep:
     A param whose key is the title of another column goes under `params.<key>`.
     """
 
-    def __init__(
-        self,
-        entries: Sequence[Entry],
-        damaged: dict[str, str],
-        source: str | None = None,
-        track: Track = iter,
-    ) -> None:
-        if not entries:
-            raise LoggingError("none of the runs can be read")
+    def __init__(self, reader: MetricReader) -> None:
         #: What is wrong with each run that could not be read so far, by its name.
-        self.damaged = damaged
-        self._entries = entries
-        self._source = source
-        self._track = track
+        self.damaged = reader.listing.damaged
+        self._entries = reader.listing.entries
+        self._reader = reader
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row a run: `run`, `status`, `last_step`, the params that vary, and `path`."""
-        entries = self._entries
+        entries, keys = self._entries, varying(self._entries)
         head: dict[str, Any] = {
             "run": [entry.name for entry in entries],
             "status": [entry.status for entry in entries],
             "last_step": pd.array([entry.last_step for entry in entries], dtype="Int64"),
         }
-        if any(entry.tags for entry in entries) and "tags" not in varying(entries):
+        if any(entry.tags for entry in entries) and "tags" not in keys:
             head["tags"] = [entry.tags for entry in entries]
-        params = _columns([entry.params for entry in entries], varying(entries), [*head, "path"])
+        # A config group has its column even if all runs chose the same.
+        keys += sorted({key for entry in entries for key in entry.choices}.difference(keys))
+        params = param_columns([entry.params for entry in entries], keys, [*head, "path"])
         return pd.DataFrame({**head, **params, "path": [str(entry.path) for entry in entries]})
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """Every number of every run: `run`, a run's own columns, then the params that vary.
 
-        This holds all points in memory, which `summary` does not.
+        This holds all points in memory, which `series` and `summary` do not.
         """
-        frames, sizes = [long_frame([])], []
-        for entry in self._track(self._entries):
+        reader, frames, sizes = self._reader, [long_frame([])], []
+        for entry in self._entries:
             try:
-                frames.append(LoadedRun(entry.path, self._source).metrics)
+                run = loaded(entry, reader.source_for(entry), reader.listing.aliases)
+                frames.append(run.metrics)
                 sizes.append(len(frames[-1]))
             except (LoggingError, OSError) as error:
-                report_damage(self.damaged, entry.name, error)
+                reader.listing.report_damage(entry.name, error)
                 sizes.append(0)
         frame = pd.concat([one for one in frames if len(one)] or frames[:1], ignore_index=True)
         if "rank" in frame:
             frame["rank"] = frame["rank"].fillna(0).astype(np.int64)
         frame.insert(0, "run", np.array([e.name for e in self._entries], object).repeat(sizes))
         rows = [entry.params for entry in self._entries]
-        params = _columns(rows, varying(self._entries), [*frame.columns, "rank"])
-        repeated = {title: column.to_numpy().repeat(sizes) for title, column in params.items()}
-        return pd.concat([frame, pd.DataFrame(repeated, index=frame.index)], axis=1)
+        params = param_columns(rows, varying(self._entries), [*frame.columns, "rank"])
+        cells = {title: column.to_numpy().repeat(sizes) for title, column in params.items()}
+        return pd.concat([frame, pd.DataFrame(cells, index=frame.index)], axis=1)
+
+    def series(self, metric: str) -> pd.DataFrame:
+        """One metric of every run: `run`, `step`, `wall_time`, `value`, then the params.
+
+        Those are the ones that the command's tables show. No other metric is held in memory.
+        """
+        entries, sizes = [], []
+        parts: dict[str, list[Any]] = {"step": [], "wall_time": [], "value": []}
+        for entry, series in self._reader.each(self._entries, metric):
+            entries.append(entry)
+            sizes.append(len(series.steps))
+            for pieces, piece in zip(parts.values(), series[3:], strict=True):
+                pieces.append(piece.copy())  # or it may keep other metrics' columns alive
+        columns = {"run": repeated(pd.Series([entry.name for entry in entries]), sizes)}
+        columns |= {title: np.concatenate(parts.pop(title)) for title in list(parts)}
+        keys = folded(self._entries, varying(self._entries))
+        params = param_columns([entry.params for entry in entries], keys, list(columns))
+        columns |= {title: repeated(column, sizes) for title, column in params.items()}
+        return pd.DataFrame(columns, copy=False)
 
     def summary(
         self,
         metric: str,
-        over: str | Sequence[str] = SEED,
+        over: Keys = SEED,
         *,
-        by: str | Sequence[str] | None = None,
+        by: Keys | None = None,
         value: Pick = "last",
+        last: int | None = None,
+        at: int | None = None,
         statistic: Statistic = "mean",
         unfinished: bool = False,
         bootstrap_seed: int = 0,
@@ -93,73 +117,137 @@ class LoadedSweep:
         """A row for each combination of the params that vary besides `over`, or of those in `by`.
 
         The columns are those params, `n`, `mean`, `std`, `ci_low` and `ci_high`: Student's t at
-        95% over each run's `value`. With `statistic="iqm"`, `iqm` takes the place of `mean`, and
-        the interval is a seeded bootstrap. A warning counts the runs that are left out: the
-        damaged, the ignored, those without the metric and, unless asked for, the unfinished.
+        95% over each run's `value`, or its mean over its `last` points, up to the step `at`. With
+        `statistic="iqm"`, `iqm` takes the place of `mean`, and the interval is a seeded bootstrap.
+        A warning counts the runs that are left out: the damaged, the ignored, those without the
+        metric and, unless asked for, the unfinished.
         """
-        given = {"value": value, "statistic": statistic}
-        value, statistic = checked("", given, {"value": Pick, "statistic": Statistic}).values()
-        groups, found = self._read(metric, over, by, unfinished)
-        values: list[list[float]] = [[] for _ in groups]
-        spoilt = []
-        for number, entry, series in found:
-            values[number].append(picked := _picked(series, value))
-            if not np.isfinite(picked):
-                spoilt.append(entry.name)
-        if spoilt:
-            warn(f"the {value} {metric} is NaN or infinite, and counts as such, in {few(spoilt)}")
-        results = [estimate(np.reshape(v, (-1, 1)), statistic, bootstrap_seed) for v in values]
+        scoring = Scoring.checked(value, last, at)
+        statistic = checked("", {"statistic": statistic}, {"statistic": Statistic})["statistic"]
+        comparison = Comparison(self._reader, over, by, unfinished=unfinished)
+        warn_of_pooled_tasks(comparison.groups, is_iqm=statistic == "iqm")
+        values = [[score.value for score in group] for group in comparison.scores(metric, scoring)]
+        results = [estimate_of(own, statistic, bootstrap_seed) for own in values]
         names = statistic, "std", "ci_low", "ci_high"
-        figures = dict(zip(names, np.array(results)[:, :, 0].T, strict=True))
-        params = _columns([group.params for group in groups], list(groups[0].params), ["n", *names])
+        figures = dict(zip(names, np.transpose(results), strict=True))
+        rows = [group.params for group in comparison.groups]
+        params = param_columns(rows, comparison.keys, ["n", *names])
         return pd.DataFrame({**params, "n": list(map(len, values)), **figures})
 
-    def _read(
+    def best(
+        self, metric: str, mode: Mode = "max", *, with_checkpoint: bool = False
+    ) -> pd.DataFrame:
+        """A row a run, best first: `run`, `value`, `step`, the params, `path` and `checkpoint`.
+
+        The checkpoint is that of the best step, or None if there is none or it is not kept. With
+        `with_checkpoint`, only the steps that have one count.
+        """
+        mode = checked("", {"mode": mode}, {"mode": Mode})["mode"]
+        found = best_points(self._reader, metric, mode, with_checkpoint=with_checkpoint)
+        head = {
+            "run": [best.entry.name for best in found],
+            "value": [best.value for best in found],
+            "step": [best.step for best in found],
+        }
+        tail = {
+            "path": [str(best.entry.path) for best in found],
+            "checkpoint": pd.Series(
+                [b.checkpoint and str(b.checkpoint) for b in found], dtype=object
+            ),
+        }
+        rows = [best.entry.params for best in found]
+        params = param_columns(rows, varying(self._entries), [*head, *tail])
+        return pd.DataFrame({**head, **params, **tail})
+
+    def aggregate(
         self,
         metric: str,
-        over: str | Sequence[str],
-        by: str | Sequence[str] | None,
-        unfinished: bool,
-    ) -> tuple[list[Group], Iterator[tuple[int, Entry, Series]]]:
-        entries = not_ignored(self._entries)
-        groups = grouped(entries, over, by)
-        warn_of_repeats([e for e in entries if unfinished or e.status == "finished"], over)
-        return groups, read_metric(
-            groups,
-            metric,
-            unfinished=unfinished,
-            source=self._source,
-            damaged=self.damaged,
-            track=self._track,
-        )
+        tasks: Keys,
+        normalize: Normalize | None = None,
+        *,
+        resamples: int = RESAMPLES,
+        bootstrap_seed: int = 0,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """For each group across `tasks`, its `mean`, `median`, `iqm` and `optimality_gap`.
+
+        The columns are the group's params, `statistic`, `value`, `ci_low` and `ci_high`.
+        `normalize` maps each task to its low and high score, or is a file that does. The options
+        are `summary`'s: `over`, `by`, `value`, `last`, `at` and `unfinished`.
+        """
+        methods = self._methods(metric, tasks, normalize, **options)
+        results = across_tasks.aggregates(methods, resamples, bootstrap_seed)
+        return results_frame(results, list(methods[0].params), "statistic")
+
+    def improvement(
+        self,
+        metric: str,
+        tasks: Keys,
+        normalize: Normalize | None = None,
+        *,
+        resamples: int = RESAMPLES,
+        bootstrap_seed: int = 0,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """For each pair of groups, the probability that a run of the first beats one of the other.
+
+        The columns are the params, `other.<param>`, `value`, `ci_low` and `ci_high`.
+        """
+        methods = self._methods(metric, tasks, normalize, **options)
+        results = across_tasks.improvements(methods, resamples, bootstrap_seed)
+        return results_frame(results, list(methods[0].params), None)
+
+    def profile(
+        self,
+        metric: str,
+        tasks: Keys,
+        normalize: Normalize | None = None,
+        *,
+        thresholds: int | Sequence[float] = THRESHOLDS,
+        resamples: int = PROFILE_RESAMPLES,
+        bootstrap_seed: int = 0,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """For each group and `threshold`, the share of its runs that score above it, as `value`."""
+        methods = self._methods(metric, tasks, normalize, **options)
+        results = across_tasks.profiles(methods, thresholds, resamples, bootstrap_seed)
+        return results_frame(results, list(methods[0].params), "threshold")
+
+    def _methods(
+        self,
+        metric: str,
+        tasks: Keys,
+        normalize: Normalize | None,
+        *,
+        over: Keys = SEED,
+        by: Keys | None = None,
+        value: Pick = "last",
+        last: int | None = None,
+        at: int | None = None,
+        unfinished: bool = False,
+    ) -> list[Method]:
+        if not listed(tasks):
+            raise ConfigError("tasks must name a param, such as env")
+        scoring = Scoring.checked(value, last, at)
+        ranges = None if normalize is None else Ranges(normalize, self._reader.listing.aliases)
+        comparison = Comparison(self._reader, over, by, tasks=tasks, unfinished=unfinished)
+        return across_tasks.methods_of(comparison, metric, scoring, ranges)
 
     def __repr__(self) -> str:
         return f"<sweep of {len(self._entries)} runs>"
 
 
-def _picked(series: Series, which: Pick) -> float:
-    """The best value passes over NaN, as a run that has diverged still had its best."""
-    values = series.values
-    if which == "last":  # by step, since a result may have been appended at an earlier one
-        return float(values[series.steps == series.steps.max()].mean())
-    return float((np.fmax if which == "max" else np.fmin).reduce(values))
-
-
-def _columns(
-    rows: Sequence[Mapping[str, Any]], keys: Sequence[str], taken: Sequence[str]
-) -> dict[str, "pd.Series[Any]"]:
-    columns = {}
-    for key, title in titles(keys, taken).items():
-        cells = [row.get(key) for row in rows]
-        # Left to itself, pandas turns whole numbers with a gap into floats.
-        columns[title] = pd.Series(cells, dtype=object if None in cells else None)
-    return columns
-
-
-def load_sweep(root: PathText | Sequence[PathText], source: str | None = None) -> LoadedSweep:
+def load_sweep(
+    root: PathText | Sequence[PathText],
+    source: str | None = None,
+    *,
+    aliases: Mapping[str, str] | None = None,
+    pattern: str | None = None,
+) -> LoadedSweep:
     """Open the runs at any depth under a directory, or several. They may still be being written.
 
-    A damaged run is left out with a warning. `source` names the child to read, as in `load_run`.
+    Other tools' runs are found too, and a damaged run is left out with a warning. The other
+    arguments are as in `load_run`.
     """
     roots = [root] if isinstance(root, str | os.PathLike) else root
-    return LoadedSweep(*scan(roots), source)
+    return LoadedSweep(MetricReader(scan(roots, Aliases(aliases), pattern), source))

@@ -11,8 +11,11 @@ from typing import Any
 
 import typer
 
-from composable_logs.cli.compare import compare, plot
+from composable_logs.cli.aggregate import aggregate
+from composable_logs.cli.best import best
+from composable_logs.cli.compare import compare
 from composable_logs.cli.configs import check, presets
+from composable_logs.cli.plot import plot
 from composable_logs.cli.replay import replay
 from composable_logs.cli.runs import runs
 from composable_logs.cli.show import show
@@ -29,7 +32,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (runs, show, tag, note, compare, plot, replay, sync, check, presets):
+_OF_RUNS = (runs, show, tag, note, best, compare, plot, aggregate)
+for command in (*_OF_RUNS, replay, sync, check, presets):
     app.command()(command)
 
 

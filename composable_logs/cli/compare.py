@@ -1,138 +1,196 @@
-"""`compare` and `plot`."""
+"""`compare`."""
 
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import BadParameter, Option
 
-from composable_logs.cli.options import Form, Output, Roots, Source, Where, select
-from composable_logs.cli.tables import Table, format_for, shown
-from composable_logs.cli.terminal import tell, track
-from composable_logs.core.errors import ConfigError, require_extra
-
-
-class Value(StrEnum):
-    last = "last"
-    max = "max"
-    min = "min"
-
-
-class Statistic(StrEnum):
-    mean = "mean"
-    iqm = "iqm"
-
-
-_Metric = Annotated[
-    str, Option("--metric", "-m", help="A series, such as test/reward.", show_default=False)
-]
-_Over = Annotated[
-    list[str] | None,
-    Option(metavar="PARAM", help="What to average over. May be repeated.", show_default="seed"),
-]
-_By = Annotated[
-    list[str] | None,
-    Option(metavar="PARAM", help="Group by this only, not by all that vary. May be repeated."),
-]
-_Statistic = Annotated[
+from composable_logs.analysis.entry import listed, rank, titles
+from composable_logs.cli.comparing import (
+    At,
+    By,
+    Digits,
+    Label,
+    Last,
+    Metrics,
+    Mode,
+    Over,
     Statistic,
-    Option(
-        help="The mean with Student's t, or the interquartile mean with a seeded bootstrap.",
-        case_sensitive=False,
-    ),
-]
-_Unfinished = Annotated[
-    bool, Option("--unfinished", help="Count failed, interrupted and running runs too.")
-]
+    Unfinished,
+    Value,
+    WhichStatistic,
+    WhichValue,
+    mode_for,
+)
+from composable_logs.cli.labels import Labels
+from composable_logs.cli.options import (
+    Alias,
+    Form,
+    Output,
+    Pattern,
+    Roots,
+    Source,
+    Where,
+    reader_of,
+    select,
+)
+from composable_logs.cli.tables import Spread, Table, format_for, is_for_people
+
+if TYPE_CHECKING:
+    from composable_logs.analysis.comparison import Comparison
+
+
+class _Cell(NamedTuple):
+    """What one group has on one metric. Too few runs leave a figure None."""
+
+    params: dict[str, Any]
+    metric: str
+    n: int
+    #: The centre, the standard deviation, and the interval's two ends.
+    figures: list[float | None]
 
 
 def compare(
-    metric: _Metric,
+    metric: Metrics,
     roots: Roots = None,
-    over: _Over = None,
-    by: _By = None,
+    over: Over = None,
+    by: By = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(metavar="PARAM", help="A column for each value, such as of env. May be repeated."),
+    ] = None,
     where: Where = None,
-    value: Annotated[
-        Value, Option(help="Each run's last value, or its best.", case_sensitive=False)
-    ] = Value.last,
-    statistic: _Statistic = Statistic.mean,
-    unfinished: _Unfinished = False,
+    value: WhichValue = Value.last,
+    last: Last = None,
+    at: At = None,
+    statistic: WhichStatistic = Statistic.mean,
+    mode: Annotated[
+        list[Mode] | None,
+        Option(
+            help="Whether high or low is best, for the bold. Once, or once for each metric.",
+            case_sensitive=False,
+            show_default="max",
+        ),
+    ] = None,
+    unfinished: Unfinished = False,
     source: Source = None,
+    alias: Alias = None,
+    pattern: Pattern = None,
+    label: Label = None,
     form: Form = None,
-    digits: Annotated[
-        int, Option(min=1, max=17, metavar="N", help="Significant digits to show.")
-    ] = 4,
+    digits: Digits = 4,
     output: Output = None,
 ) -> None:
     """Compare runs on a metric: a row for each setting, with a 95% interval across seeds."""
-    from composable_logs.analysis.sweep import LoadedSweep
+    from composable_logs.analysis.comparison import Comparison
+    from composable_logs.analysis.estimates import estimate_of
+    from composable_logs.analysis.groups import warn_of_pooled_tasks
+    from composable_logs.analysis.scoring import Scoring
 
-    format_for(form, output)  # a slip in the file's name should not cost a long read
-    summary = LoadedSweep(*select(roots, where), source, track).summary(
-        metric,
+    chosen_format = format_for(form, output)  # a slip should not cost a long read
+    scoring, metrics = Scoring.checked(value.value, last, at), listed(metric)
+    if mode and len(mode) not in (1, len(metrics)):
+        raise BadParameter("give it once, or once for each metric", param_hint="--mode")
+    listing = select(roots, where, alias, pattern)
+    labels = Labels(label, listing.entries, metrics)
+    comparison = Comparison(
+        reader_of(listing, source),
         over or "seed",
-        by=by or None,
-        value=value.value,
-        statistic=statistic.value,
+        by or None,
+        tasks=columns or (),
         unfinished=unfinished,
     )
-    titles = list(summary.columns)
-    rows = [list(row) for row in zip(*(summary[title].tolist() for title in titles), strict=True)]
-    for row in rows:
-        # Too few runs leave a gap. A NaN that was logged is shown as one.
-        known = {0: 0, 1: 1}.get(row[-5], 4)
-        row[-4:] = [*row[-4:][:known], *[None] * (4 - known)]
-    Table(titles, rows, titles[-4:], digits).write(form, output)
+    warn_of_pooled_tasks(comparison.groups, is_iqm=statistic is Statistic.iqm)
+    cells = []
+    for name in metrics:
+        for group, scores in zip(comparison.groups, comparison.scores(name, scoring), strict=True):
+            found = estimate_of([score.value for score in scores], statistic.value)
+            # Too few runs leave a gap. A NaN that was logged is shown as one.
+            known = {0: 0, 1: 1}.get(len(scores), 4)
+            figures = [*found[:known], *[None] * (4 - known)]
+            cells.append(_Cell(group.params, name, len(scores), figures))
+    if is_for_people(chosen_format) and (columns or len(metrics) > 1):
+        modes: Sequence[Mode | None] = mode * len(metrics) if mode else [None] * len(metrics)
+        has_bold = chosen_format != "table"
+        best = {
+            m: mode_for(m, one, value) for m, one in zip(metrics, modes, strict=False) if has_bold
+        }
+        table = _wide(cells, comparison, labels, best, is_symmetric=statistic is Statistic.mean)
+    else:
+        keys = comparison.shown_keys if is_for_people(chosen_format) else comparison.keys
+        table = _long(cells, [*keys, *comparison.tasks], labels, statistic)
+    table.digits = digits
+    table.write(form, output)
 
 
-def plot(
-    metric: _Metric,
-    roots: Roots = None,
-    output: Annotated[Path, Option("--output", "-o", help="A .png, .svg or .pdf file.")] = Path(
-        "plot.png"
-    ),
-    over: _Over = None,
-    by: _By = None,
-    where: Where = None,
-    statistic: _Statistic = Statistic.mean,
-    unfinished: _Unfinished = False,
-    source: Source = None,
-    log_y: Annotated[bool, Option("--log-y", help="A logarithmic vertical axis.")] = False,
-    title: Annotated[str, Option(help="A title above the axes.", show_default=False)] = "",
-    xlabel: Annotated[str | None, Option(help="In place of the axis's name.")] = None,
-    ylabel: Annotated[str | None, Option(help="In place of the metric's name.")] = None,
-) -> None:
-    """Draw a metric's mean curve for each setting, with a 95% band across seeds."""
-    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise BadParameter("it must end in .png, .svg or .pdf", param_hint="--output")
-    require_extra("matplotlib", "plot", "plot")
-    from composable_logs.analysis import figure
-    from composable_logs.analysis.curves import curves_of
-    from composable_logs.analysis.sweep import LoadedSweep
-
-    sweep = LoadedSweep(*select(roots, where), source, track)
-    groups, found = sweep._read(metric, over or "seed", by or None, unfinished)
-    if len(groups) > len(figure.STYLES):
-        raise ConfigError(
-            f"{len(groups)} curves cannot be told apart, and {len(figure.STYLES)} is the most. "
-            "Choose some with --where, or join them with --by"
-        )
-    curves = curves_of(groups, found, statistic.value)
-    drawn = figure.draw(
-        curves,
-        [_label(curve.params, curve.n) for curve in curves],
-        xlabel=curves[0].axis if xlabel is None else xlabel,
-        ylabel=metric if ylabel is None else ylabel,
-        legend_title=f"{'Mean' if statistic is Statistic.mean else 'IQM'}, 95% interval",
-        title=title,
-        log_y=log_y,
-    )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    figure.save(drawn, output)
-    tell(f"Wrote {output}")
+def _long(
+    cells: Sequence[_Cell], keys: Sequence[str], labels: Labels, statistic: Statistic
+) -> Table:
+    """A row for each group and metric."""
+    names = [statistic.value, "std", "ci_low", "ci_high"]
+    has_several = len({cell.metric for cell in cells}) > 1
+    own = [*["metric"] * has_several, "n", *names]
+    rows = [
+        [
+            *(labels.value(key, cell.params[key]) for key in keys),
+            *[labels.name(cell.metric)] * has_several,
+            cell.n,
+            *cell.figures,
+        ]
+        for cell in sorted(cells, key=lambda cell: _values(cell, keys))
+    ]
+    return Table([*map(labels.name, titles(keys, own).values()), *own], rows, names)
 
 
-def _label(params: dict[str, Any], n: int) -> str:
-    texts = {key: shown(value) for key, value in params.items()}
-    pairs = (f"{k}={v if len(v) <= 40 else f'{v[:18]}...{v[-19:]}'}" for k, v in texts.items())
-    return f"{', '.join(pairs) or 'all runs'} (n={n})"
+def _wide(
+    cells: Sequence[_Cell],
+    comparison: "Comparison",
+    labels: Labels,
+    modes: dict[str, Mode],
+    *,
+    is_symmetric: bool,
+) -> Table:
+    """A row for each setting, and a column for each task and metric."""
+    keys, tasks = comparison.shown_keys, comparison.tasks
+    metrics = listed([cell.metric for cell in cells])
+    rows: dict[Any, list[_Cell]] = defaultdict(list)
+    columns: dict[Any, dict[Any, _Cell]] = defaultdict(dict)
+    for cell in cells:
+        row = _values(cell, keys), _values(cell, comparison.keys)
+        rows[row].append(cell)
+        columns[_values(cell, tasks), metrics.index(cell.metric)][row] = cell
+    table = {
+        row: [*(labels.value(key, own[0].params[key]) for key in keys), _count(own)]
+        for row, own in sorted(rows.items())
+    }
+    head = [*map(labels.name, keys), "n"]
+    for _, column in sorted(columns.items()):
+        params, metric, _, _ = next(iter(column.values()))
+        name = labels.name(metric) * (len(metrics) > 1)
+        head.append(" ".join(filter(None, [labels.heading(params, tasks), name])))
+        best = _best([cell.figures[0] for cell in column.values()], modes.get(metric))
+        for row, line in table.items():
+            centre, _, low, high = column[row].figures if row in column else [None] * 4
+            spread = (
+                None if centre is None else Spread(centre, low, high, is_symmetric, centre == best)
+            )
+            line.append(spread)
+    return Table(head, list(table.values()))
+
+
+def _values(cell: _Cell, keys: Sequence[str]) -> tuple[Any, ...]:
+    return tuple(rank(cell.params[key]) for key in keys)
+
+
+def _count(cells: Sequence[_Cell]) -> int | str:
+    counts = sorted({cell.n for cell in cells if cell.n}) or [0]
+    return counts[0] if len(counts) == 1 else f"{counts[0]}-{counts[-1]}"
+
+
+def _best(centres: Sequence[float | None], mode: Mode | None) -> float | None:
+    """None if there is nothing for it to be better than."""
+    numbers = [centre for centre in centres if centre is not None and centre == centre]
+    if mode is None or len(centres) < 2:
+        return None
+    return (max if mode is Mode.max else min)(numbers, default=None)

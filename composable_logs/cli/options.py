@@ -2,20 +2,30 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from composable_logs.analysis.index import Entry, rank, scan
+from composable_logs.analysis.aliases import Aliases
+from composable_logs.analysis.entry import Entry, rank
+from composable_logs.analysis.index import Listing, scan
 from composable_logs.cli.tables import Format, shown
 from composable_logs.cli.terminal import track
 from composable_logs.core.errors import ConfigError, LoggingError, suggest
 from composable_logs.run.manifest import FILE_NAME, run_dirs
 
+if TYPE_CHECKING:
+    from composable_logs.analysis.reading import MetricReader
+
 Roots = Annotated[
     list[Path] | None,
-    Argument(metavar="ROOT", help="Directories with runs at any depth.", show_default="logs"),
+    Argument(
+        metavar="ROOT",
+        help="Directories with runs at any depth, or CSV files.",
+        show_default="logs",
+    ),
 ]
 RunDir = Annotated[Path, Argument(metavar="RUN", help="A run's directory.", show_default=False)]
 Where = Annotated[
@@ -28,6 +38,20 @@ Where = Annotated[
 Source = Annotated[
     str | None,
     Option(metavar="CHILD", help="The backend whose records to use.", show_default="the journal"),
+]
+Alias = Annotated[
+    list[str] | None,
+    Option(
+        metavar="OLD=NEW",
+        help="Two names of one metric, param or value, as in Pong-v5=pong. May be repeated.",
+    ),
+]
+Pattern = Annotated[
+    str | None,
+    Option(
+        metavar="PATH",
+        help="Params from the end of the paths of other tools' runs, such as {algo}/{env}/{seed}.",
+    ),
 ]
 Form = Annotated[
     Format | None,
@@ -53,13 +77,39 @@ _OF_EVERY_RUN: dict[str, Callable[[Entry], list[str]]] = {
 
 
 def select(
-    roots: Sequence[Path] | None, where: Sequence[str] | None
-) -> tuple[list[Entry], dict[str, str]]:
-    """The runs that the arguments name, and the damaged ones."""
-    entries, damaged = scan(roots or ["logs"], lambda paths: track(paths, "Listing"))
-    if not entries:
-        raise LoggingError("none of the runs can be read")
-    for condition in where or ():
+    roots: Sequence[Path] | None,
+    where: Sequence[str] | None,
+    alias: Sequence[str] | None,
+    pattern: str | None,
+    *,
+    quietly: bool = False,
+) -> Listing:
+    """The runs that the arguments name."""
+    progress = iter if quietly else partial(track, description="Listing")
+    listing = scan(roots or ["logs"], aliases_in(alias), pattern, progress)
+    listing.entries = _matching(listing.entries, where or ())
+    return listing
+
+
+def aliases_in(options: Sequence[str] | None) -> Aliases:
+    pairs: dict[str, str] = {}
+    for option in options or ():
+        old, _, new = map(str.strip, option.partition("="))
+        if not old or not new or pairs.setdefault(old, new) != new:
+            raise BadParameter(
+                f"{option!r} is not OLD=NEW, with each OLD once", param_hint="--alias"
+            )
+    return Aliases(pairs)
+
+
+def reader_of(listing: Listing, source: str | None) -> "MetricReader":
+    from composable_logs.analysis.reading import MetricReader
+
+    return MetricReader(listing, source, track)
+
+
+def _matching(entries: list[Entry], conditions: Sequence[str]) -> list[Entry]:
+    for condition in conditions:
         key, equals, text = condition.partition("=")
         if not equals:
             raise BadParameter(f"{condition!r} is not KEY=VALUE", param_hint="--where")
@@ -78,7 +128,7 @@ def select(
         entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
         if not entries:
             raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
-    return entries, damaged
+    return entries
 
 
 def run_directory(path: Path) -> Path:

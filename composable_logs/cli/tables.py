@@ -8,13 +8,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import ConfigError, printable
 from composable_logs.formats import cells
+
+#: Columns to add to a list of runs: for each title, the cells by the runs' names.
+Columns = dict[str, dict[str, Any]]
 
 
 class Format(StrEnum):
@@ -26,6 +29,8 @@ class Format(StrEnum):
 
 
 _SUFFIXES = {".txt": "table", ".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
+_SHORTEST_TEXT = 14
+_NUMBER = re.compile(r"-?(\d+(\.\d+)?(e[+-]\d+)?|inf)")
 _LATEX = {
     **{special: f"\\{special}" for special in "&%$#_{}"},
     **{special: f"{{{special}}}" for special in "[]*`"},  # `\\` takes a [ or * as its own
@@ -45,6 +50,39 @@ def shown(value: Any) -> str:
     if isinstance(value, float):
         return repr(value)
     return printable(json.dumps(value, ensure_ascii=False))
+
+
+class Spread(NamedTuple):
+    """A cell with an estimate and its interval, if it has one. It is for people, not for CSV."""
+
+    centre: float
+    low: float | None
+    high: float | None
+    is_symmetric: bool
+    #: Then it is in bold, where the format has that.
+    is_best: bool
+
+    def numbers(self) -> list[float]:
+        if self.low is None or self.high is None or not math.isfinite(self.centre):
+            return [self.centre]
+        bounds = [self.high - self.centre] if self.is_symmetric else [self.low, self.high]
+        return [self.centre, *bounds]
+
+    def decimals(self, digits: int) -> int | None:
+        """Those that give its largest number so many digits. None if that takes an exponent."""
+        longest = _rounded(max(map(abs, self.numbers())), digits)
+        return len(longest.partition(".")[2]) if re.fullmatch(r"[\d.]+", longest) else None
+
+    def text(self, digits: int, common: int | None) -> str:
+        """`12.3 ± 0.4`, or `12.3 [11.9, 12.8]`, with its column's `common` decimals if any."""
+        own = self.decimals(digits)
+        first, *rest = (
+            _rounded(number, digits) if own is None else f"{number:z.{common or own}f}"
+            for number in self.numbers()
+        )
+        if not rest:
+            return first
+        return f"{first} ± {rest[0]}" if self.is_symmetric else f"{first} [{', '.join(rest)}]"
 
 
 @dataclass
@@ -67,6 +105,34 @@ class Table:
             say(text)
         else:
             print(text)
+
+    def fit(self, width: int, kept: int) -> list[str]:
+        """Shorten texts, and then drop columns after the first `kept`. Returns those dropped."""
+        texts, titles = self._texts(), [*map(printable, self.titles)]
+        needed = [max(map(cell_len, column)) for column in zip(titles, *texts, strict=True)]
+        is_text = [not numeric for numeric in self._numeric()]
+
+        def widths(count: int, most: int) -> list[int]:
+            columns = zip(needed[:count], titles, is_text, strict=False)
+            return [min(n, max(most, cell_len(title))) if cuts else n for n, title, cuts in columns]
+
+        def fits(count: int, most: int) -> bool:
+            return sum(widths(count, most)) + 2 * (count - 1) <= width
+
+        counts = range(len(titles), kept, -1)
+        count = next((n for n in counts if fits(n, _SHORTEST_TEXT)), min(kept, len(titles)))
+        most = next((n for n in range(width, _SHORTEST_TEXT, -1) if fits(count, n)), _SHORTEST_TEXT)
+        self.titles, self.rows = (
+            self.titles[:count],
+            [
+                [
+                    cell if cell_len(text) <= room else _shortened(text, room)
+                    for cell, text, room in zip(row, line, widths(count, most), strict=False)
+                ]
+                for row, line in zip(self.rows, texts, strict=True)
+            ],
+        )
+        return titles[count:]
 
     def table(self) -> str:
         # Not rich's table, which takes longer over 1,000 rows than reading the runs does, and
@@ -92,8 +158,15 @@ class Table:
         def escaped(text: str) -> str:
             return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-        texts = [[*map(printable, self.titles)], *self._texts()]
-        head, *rows = self._padded([[*map(escaped, row)] for row in texts], least=3)
+        def cell(value: Any, text: str) -> str:
+            if isinstance(value, Spread):
+                return f"**{text}**" if value.is_best else text
+            return escaped(text)
+
+        body = (
+            [*map(cell, row, texts)] for row, texts in zip(self.rows, self._texts(), strict=True)
+        )
+        head, *rows = self._padded([[escaped(printable(t)) for t in self.titles], *body], least=3)
         sides = zip(head, self._numeric(), strict=True)
         rule = ["-" * (cell_len(title) - 1) + "-:"[right] for title, right in sides]
         return "\n".join(f"| {' | '.join(line)} |" for line in (head, rule, *rows))
@@ -114,16 +187,28 @@ class Table:
         return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"])
 
     def _texts(self) -> list[list[str]]:
-        def text(title: str, value: Any) -> str:
+        def text(title: str, decimals: int | None, value: Any) -> str:
+            if isinstance(value, Spread):
+                return value.text(self.digits, decimals)
             if title in self.rounded and isinstance(value, float):
                 return _rounded(value, self.digits)
             return "" if value is None else shown(value)
 
-        return [[*map(text, self.titles, row)] for row in self.rows]
+        common = [self._common_decimals(column) for column in zip(*self.rows, strict=True)]
+        return [[*map(text, self.titles, common, row)] for row in self.rows]
+
+    def _common_decimals(self, column: Sequence[Any]) -> int | None:
+        """A column reads best with the same in each cell, unless its numbers are far apart."""
+        own = (cell.decimals(self.digits) for cell in column if isinstance(cell, Spread))
+        found = [decimals for decimals in own if decimals is not None]
+        return max(found) if found and max(found) - min(found) <= 2 else None
 
     def _numeric(self) -> list[bool]:
         columns = ([row[i] for row in self.rows] for i in range(len(self.titles)))
-        return [all(v is None or _is_number(v) for v in column) for column in columns]
+        return [
+            all(v is None or _is_number(v) or isinstance(v, Spread) for v in column)
+            for column in columns
+        ]
 
     def _padded(self, texts: list[list[str]], least: int = 1) -> list[list[str]]:
         widths = [max(least, *map(cell_len, column)) for column in zip(*texts, strict=True)]
@@ -144,6 +229,16 @@ def format_for(form: Format | None, path: Path | None) -> str:
     return _SUFFIXES[path.suffix.lower()]
 
 
+def is_for_people(form: str) -> bool:
+    return form not in (Format.csv, Format.json)
+
+
+def _shortened(text: str, room: int) -> str:
+    """Without its middle, as names differ at either end."""
+    half = (room - 2) // 2
+    return set_cell_size(text, room - 2 - half) + ".." + set_cell_size(text[::-1], half)[::-1]
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
@@ -155,9 +250,15 @@ def _rounded(value: float, digits: int) -> str:
 
 
 def _latex_cell(value: Any, text: str) -> str:
+    if isinstance(value, Spread):
+        numbers = _NUMBER.sub(lambda found: _latex_number(found[0]), text)
+        numbers = numbers.replace("±", r"\pm").replace(" [", r"\;[").replace("nan", r"\mathrm{nan}")
+        return rf"$\mathbf{{{numbers}}}$" if value.is_best else f"${numbers}$"
     if not _is_number(value) or value != value:
         return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(c, c) for c in text))
-    if isinstance(value, float) and math.isinf(value):
-        return "$" + text.replace("inf", r"\infty") + "$"
+    return f"${_latex_number(text)}$"
+
+
+def _latex_number(text: str) -> str:
     number, _, exponent = text.partition("e")
-    return f"${number}" + (rf"\times10^{{{int(exponent)}}}$" if exponent else "$")
+    return number.replace("inf", r"\infty") + (rf"\times10^{{{int(exponent)}}}" if exponent else "")

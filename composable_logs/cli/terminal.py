@@ -1,5 +1,7 @@
 """Results go to standard output; messages and progress go to standard error."""
 
+import os
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -20,6 +22,12 @@ def tell(text: str) -> None:
 
 def _harmless(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
+
+
+def terminal_width() -> int | None:
+    """None in a pipe, unless `COLUMNS` is set."""
+    is_known = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
+    return shutil.get_terminal_size().columns if is_known else None
 
 
 def track(items: Iterable[Item], description: str = "Reading") -> Iterable[Item]:

@@ -22,6 +22,7 @@ from composable_logs.config.live import (
 from composable_logs.config.presets import check_presets
 from composable_logs.core.errors import ConfigError, announce, warn
 from composable_logs.core.schema import checked
+from composable_logs.run import choices
 from composable_logs.run.job import Job, split_params
 from composable_logs.run.params import is_stand_in
 from composable_logs.run.redact import Redactor
@@ -112,6 +113,7 @@ def describe_job(config: DictConfig, more_overrides: tuple[str, ...] = ()) -> Jo
         hydra: Any = HydraConfig.get()
         job.name, job.launch_dir, job.is_hydras = hydra.job.name, hydra.runtime.cwd, True
         overrides[:0] = OmegaConf.to_container(hydra.overrides.task)  # type: ignore[assignment]
+        job.choices = choices.of_the_app(hydra.runtime.choices, job.params)
         if hydra.mode == RunMode.MULTIRUN:
             directory = os.path.join(job.launch_dir, hydra.sweep.dir)
             digest = hashlib.sha256(f"{job.name}\n{directory}".encode()).hexdigest()[:8]

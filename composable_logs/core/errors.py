@@ -4,7 +4,7 @@ import difflib
 import logging
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
 _NOT_THE_USERS = ("composable_logs.", "hydra.", "omegaconf.", "contextlib", "functools")
@@ -85,6 +85,10 @@ def suggest(word: str, options: Iterable[str], prefix: str = "") -> str:
         return f"Did you mean {' or '.join(prefix + name for name in near)}?"
     shown = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
     return f"Choose from: {shown}." if known else "There is nothing to choose from."
+
+
+def few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def require_extra(module: str, extra: str, user: str) -> None:

@@ -44,8 +44,8 @@ def split(row: bytes) -> list[str]:
 def read_value(cell: str) -> Value:
     if (number := _number(cell)) is not None:
         return number
-    if cell[0] == GUARD or cell[0].isalpha():
-        return cell.removeprefix(GUARD)
+    if (text := cell.lstrip())[:1] == GUARD or text[:1].isalpha():
+        return text.removeprefix(GUARD)
     raise ValueError(
         f"{cell!r} is not a number. If a spreadsheet saved this file, save it again with "
         "decimal points and no number formatting"

@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from composable_logs.core.columns import NumberColumns
 from composable_logs.core.record import Value
 from composable_logs.formats import summaries
-from composable_logs.formats.protobuf import double, fields, nested, read_varint, varint
+from composable_logs.formats.protobuf import double, fields, integer, nested, read_varint, varint
 from composable_logs.run.params import flat_params
 
 PATTERN = "*tfevents*"
 #: The frame's place in its file, the wall time, the step, the tags and the values.
 Event: TypeAlias = tuple[int, float, int, tuple[str, ...], tuple[Value, ...]]
 
-_WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = 1, 2, 3, 5
+_WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY, _SESSION_LOG = 1, 2, 3, 5, 7
+_RESTART = nested(_SESSION_LOG, integer(1, 1))
 _START = struct.Struct("<BdB")
 _LENGTH = struct.Struct("<QI")
 _CHECK = struct.Struct("<I")
@@ -144,6 +145,12 @@ def decode(frames: Iterable[bytes]) -> Iterator[Event]:
                 yield from _decode_any(place, frame, layouts)
         else:
             yield from _decode_any(place, frame, layouts)
+
+
+def restart_step(frame: bytes) -> int | None:
+    """The step of an event that is a `SessionLog.START`, which we never write."""
+    event = dict(fields(frame[12:-4])) if frame[-8:-4] == _RESTART else {}
+    return int(event.get(_STEP, 0)) if _SESSION_LOG in event else None
 
 
 def _decode_any(place: int, frame: bytes, layouts: dict[int, list[Scalars]]) -> Iterator[Event]:

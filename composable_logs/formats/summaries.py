@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ import numpy as np
 from composable_logs.core import png
 from composable_logs.core.media import Distribution, Histogram, Image
 from composable_logs.core.record import Value
-from composable_logs.formats.protobuf import double, fields, integer, nested
+from composable_logs.formats.protobuf import double, fields, integer, nested, read_varint
 
 _TAG, _SCALAR, _IMAGE, _HISTOGRAM, _TENSOR, _METADATA = 1, 2, 4, 5, 8, 9
-_FLOAT_TYPE, _STRING_TYPE = 1, 7
+_FLOAT_TYPE, _STRING_TYPE, _CONTENT = 1, 7, 4
+#: For each type of a tensor's numbers: its layout, and the field that lists them.
+_NUMBER_TYPES = {1: ("f", 5), 2: ("d", 6), 3: ("i", 7), 9: ("q", 10), 10: ("?", 11), 19: ("e", 13)}
+_HPARAMS_TAG = "_hparams_/session_start_info"
 #: The kinds of value in the HParams tab, each with its field.
 HPARAM_KINDS = {"number": 2, "text": 3, "bool": 4}
 
@@ -52,7 +56,7 @@ def hparams(flat: Mapping[str, Any], wall_time: float) -> bytes:
     ]
     content = nested(3, *entries, double(5, wall_time))
     placeholder = nested(_TENSOR, integer(1, _FLOAT_TYPE), nested(5, bytes(4)))
-    return _value("_hparams_/session_start_info", _plugin("hparams", content), placeholder)
+    return _value(_HPARAMS_TAG, _plugin("hparams", content), placeholder)
 
 
 def hparam_kind(value: Any) -> str:
@@ -64,12 +68,24 @@ def hparam_kind(value: Any) -> str:
 
 def hparam_columns(summary: bytes) -> Iterator[tuple[str, str]]:
     """The name and the kind of each param in what `hparams` made."""
-    session = summary
-    for field in (1, _METADATA, 1, 2, 3):
+    return ((name, kind) for name, kind, _ in _read_hparams(dict(fields(summary))[1]))
+
+
+def find_hparams(data: bytes) -> dict[str, Any]:
+    """The first hyperparameters in a stretch of an event file, which need not begin at an event."""
+    if (at := data.find(nested(_TAG, _HPARAMS_TAG.encode()))) < 0:
+        return {}
+    read = {"text": bytes.decode, "bool": bool, "number": lambda n: int(n) if n % 1 == 0 else n}
+    return {name: read[kind](value) for name, kind, value in _read_hparams(data[at:])}  # type: ignore[operator]
+
+
+def _read_hparams(value: bytes) -> Iterator[tuple[str, str, Any]]:
+    session = next((part for field, part in fields(value) if field == _METADATA), b"")
+    for field in (1, 2, 3):
         session = dict(fields(session))[field]
     for entry in (dict(fields(part)) for field, part in fields(session) if field == 1):
-        value = dict(fields(entry[2]))
-        yield from ((entry[1].decode(), k) for k, field in HPARAM_KINDS.items() if field in value)
+        held = dict(fields(entry.get(2, b"")))
+        yield from ((entry[1].decode(), k, held[f]) for k, f in HPARAM_KINDS.items() if f in held)
 
 
 def decode(message: bytes) -> tuple[str, Value | None]:
@@ -82,8 +98,27 @@ def decode(message: bytes) -> tuple[str, Value | None]:
         return tag, Image(dict(fields(parts[_IMAGE]))[4])
     if _HISTOGRAM in parts:
         return tag, _read_histogram(dict(fields(parts[_HISTOGRAM])))
-    tensor = dict(fields(parts.get(_TENSOR, b"")))
-    return tag, tensor.get(8, b"").decode() if tensor.get(1) == _STRING_TYPE else None
+    return tag, None if tag.startswith("_hparams_/") else _read_tensor(parts.get(_TENSOR, b""))
+
+
+def _read_tensor(message: bytes) -> float | str | None:
+    """One that holds a single number, as TensorFlow 2 writes scalars, or a single text."""
+    pairs = list(fields(message))
+    tensor = dict(pairs)
+    if (kind := tensor.get(1)) == _STRING_TYPE:
+        texts = [text for field, text in pairs if field == 8] or [b""]
+        with suppress(UnicodeDecodeError):  # an image, a sound or a graph
+            return texts[0].decode() if len(texts) == 1 else None
+    sizes = [dict(fields(axis)).get(1) for _, axis in fields(tensor.get(2, b""))]
+    if kind not in _NUMBER_TYPES or any(size != 1 for size in sizes):
+        return None
+    layout, field = _NUMBER_TYPES[kind]
+    stored = tensor.get(_CONTENT) or tensor.get(field, 0)
+    if not isinstance(stored, bytes):
+        return float(stored)
+    if _CONTENT not in tensor and layout not in "fd":  # a list of varints, which hold the bits
+        stored = read_varint(stored, 0)[0].to_bytes(8, "little", signed=True)
+    return float(struct.unpack_from(f"<{layout}", stored)[0])
 
 
 def _value(tag: str, *parts: bytes) -> bytes:

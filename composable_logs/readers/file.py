@@ -1,6 +1,7 @@
 """Reading `file/`: d3rlpy's layout."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,7 +15,11 @@ from composable_logs.core.series import Series, to_series
 from composable_logs.formats import cells
 from composable_logs.formats.metric_files import EPOCH_FILE, EPOCH_SERIES, NAMES_FILE, MetricFiles
 from composable_logs.readers.base import Reader
-from composable_logs.readers.rows import read_numbers, snapshot, whole_rows
+from composable_logs.readers.rows import has_mac_line_ends, read_numbers, snapshot, whole_rows
+from composable_logs.readers.sheet import read_sheet
+
+_ROW = re.compile(r"-?\d+ -?\d+ \S+")
+_IN_OUR_DIALECT = re.compile(rb'"?-?\d+"?,"?-?\d+"?,[^,]+')
 
 
 class FileReader(Reader):
@@ -28,8 +33,8 @@ class FileReader(Reader):
         return self._glob("*.csv") + [EPOCH_FILE] * (self.dir / EPOCH_FILE).exists()
 
     def frames(self, name: str) -> Iterator[bytes]:
-        next(self._decode(name), None)  # refuses a file that was saved in another dialect
-        return whole_rows(snapshot(self.dir / name), self.dir / name)
+        next(self._decode(name), None)  # refuses a file that holds something else
+        return self._rows(name)
 
     def names_file(self) -> Path:
         return self.dir / NAMES_FILE
@@ -62,17 +67,25 @@ class FileReader(Reader):
         if (key := self._series_in(name)) is None:
             return
         path = self.dir / name
-        for place, row in enumerate(whole_rows(snapshot(path), path)):
+        for place, row in enumerate(self._rows(name)):
             try:
                 _, step, cell = cells.split(row)
                 value = int(cell) if cell.lstrip("-").isdecimal() else float(cell)
                 record = Record(key[0], key[1], cells.read_step(step), math.nan, key[2:], (value,))
             except ValueError as error:
                 raise LoggingError(
-                    f"{path}, row {place + 1}: expected epoch,step,value with commas between and "
-                    f"decimal points, and found {row[:80]!r} ({error})"
+                    f"{path}, row {place + 1}: expected epoch,step,value, with decimal points, "
+                    f"and found {row[:80]!r} ({error})"
                 ) from error
             yield place, record
+
+    def _rows(self, name: str) -> Iterator[bytes]:
+        path = self.dir / name
+        data = snapshot(path)
+        if self._series_in(name) is None or _is_in_our_dialect(data, path):
+            return whole_rows(data, path)
+        sheet = read_sheet(data, path, is_metric_row, "row of epoch,step,value")
+        return (cells.join(map(cells.quote, row)) for row in sheet.cells.tolist())
 
     def _series_in(self, name: str) -> tuple[str, ...] | None:
         if name == EPOCH_FILE:
@@ -80,3 +93,14 @@ class FileReader(Reader):
         if self._layout is None or self._layout.labels.key(name) is None:  # it may be new
             self._layout = MetricFiles(self.dir)
         return self._layout.series_in(name)
+
+
+def is_metric_row(row: list[str]) -> bool:
+    return bool(_ROW.fullmatch(" ".join(row).rstrip()))
+
+
+def _is_in_our_dialect(data: bytes, path: Path) -> bool:
+    if has_mac_line_ends(data):
+        return False
+    first = next(whole_rows(data, path), None)
+    return first is None or bool(_IN_OUR_DIALECT.fullmatch(first))

@@ -26,6 +26,10 @@ def snapshot(path: Path) -> bytes:
         return b""
 
 
+def has_mac_line_ends(data: bytes) -> bool:
+    return b"\n" not in data and b"\r" in data[:-1]
+
+
 def whole_rows(data: bytes, path: Path) -> Iterator[bytes]:
     """Each row that has cells, ending in one line feed."""
     with io.BytesIO(data) as file:
@@ -42,7 +46,7 @@ def whole_rows(data: bytes, path: Path) -> Iterator[bytes]:
                     return _cut_off(path)
             if row[-1] != 10:
                 if b"\r" in row[:-1] and b'"' not in row:
-                    raise LoggingError(f"{path} has classic Mac line ends; save it as CSV UTF-8")
+                    raise LoggingError(f"{path} has mixed line ends; save it as CSV UTF-8")
                 if not resaved:  # some spreadsheets leave the last line end out, and we never do
                     return _cut_off(path)
                 row += b"\n"

@@ -14,7 +14,14 @@ from composable_logs.core.record import Record, new_record, usual_axis
 from composable_logs.core.series import Series, to_series
 from composable_logs.formats import cells
 from composable_logs.formats.table import header_row, lead_titles
-from composable_logs.readers.rows import number_row, read_numbers, snapshot, whole_rows
+from composable_logs.readers.rows import (
+    has_mac_line_ends,
+    number_row,
+    read_numbers,
+    snapshot,
+    whole_rows,
+)
+from composable_logs.readers.sheet import in_one_case, plain, read_sheet
 
 
 class TableReader:
@@ -24,6 +31,8 @@ class TableReader:
         self.path = path
         self.scope = scope
         self._data = snapshot(path)
+        if not self._is_in_our_dialect(axis):
+            self._data = self._in_our_dialect(axis or usual_axis(scope))
         self.axis = axis or self._guess_axis()
         self._lead = lead_titles(self.axis, indexed)
 
@@ -39,7 +48,7 @@ class TableReader:
             yield from rows
             return
         if lead[-2] not in titles:
-            raise LoggingError(f"{self.path} {_why_not_ours(header, self.axis)}")
+            raise LoggingError(f"{self.path} has no column {self.axis!r}")
         order = [titles.index(title) if title in titles else -1 for title in lead]
         order += [i for i in range(len(titles)) if i not in order]
         yield cells.join(map(cells.quote, lead + [titles[i] for i in order[len(lead) :]]))
@@ -103,16 +112,34 @@ class TableReader:
         except UnicodeDecodeError:
             raise LoggingError(f"{self.path} is not UTF-8; save it as CSV UTF-8") from None
 
+    def _is_in_our_dialect(self, axis: str | None) -> bool:
+        """`whole_rows` sees to quotes, line ends and a byte order mark."""
+        if has_mac_line_ends(self._data):
+            return False
+        if (header := next(whole_rows(self._data, self.path), None)) is None:
+            return True
+        titles = [title.removeprefix(cells.GUARD) for title in self._titles(header)]
+        known = {axis} if axis else {"wall_time", usual_axis(self.scope)}
+        is_padded = any(title[:1].isspace() for title in self._titles(header))
+        return not known.isdisjoint(titles) and not is_padded
+
+    def _in_our_dialect(self, axis: str) -> bytes:
+        lead = {plain(title): title for title in ("wall_time", cells.text_cell(axis))}
+
+        def lead_title(titles: list[str]) -> str:
+            return next((title for title in titles if plain(title) in lead), "")
+
+        def is_header(titles: list[str]) -> bool:
+            return bool(lead_title(titles))
+
+        sheet = read_sheet(self._data, self.path, is_header, f"header with a column {axis!r}")
+        header, *rows = sheet.cells.tolist()
+        header = [lead.get(plain(t), t) for t in in_one_case(header, lead_title(header))]
+        return b"".join(cells.join(map(cells.quote, row)) for row in (header, *rows))
+
     def _guess_axis(self) -> str:
         header = next(whole_rows(self._data, self.path), None)
         titles = self._titles(header) if header else []
         if "wall_time" in titles[1:] and usual_axis(self.scope) not in titles:
             return titles[titles.index("wall_time") - 1].removeprefix(cells.GUARD)
         return usual_axis(self.scope)
-
-
-def _why_not_ours(header: bytes, axis: str) -> str:
-    for mark, word in ((b";", "semicolons"), (b"\t", "tabs"), (b"|", "bars")):
-        if mark in header and axis.encode() in header:
-            return f"has {word} between its cells; save it with commas and decimal points"
-    return f"has no column {axis!r} in its first row, which starts {header[:60].decode()!r}"

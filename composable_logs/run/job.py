@@ -17,6 +17,8 @@ class Job:
     launch_dir: str = field(default_factory=os.getcwd)
     #: The command line's overrides, masked.
     overrides: list[str] = field(default_factory=list)
+    #: What it has chosen in each of the app's config groups.
+    choices: dict[str, str] = field(default_factory=dict)
     #: `id`, `dir` and `job` number, for a job of a multirun.
     sweep: dict[str, Any] | None = None
     #: Whether its command line takes Hydra's overrides.

@@ -43,6 +43,7 @@ class Manifest:
     trainer_params: list[str] = field(default_factory=list)
     git_commit: str | None = None
     overrides: list[str] = field(default_factory=list)
+    choices: dict[str, str] = field(default_factory=dict)
     sweep: dict[str, Any] | None = None
     children: dict[str, dict[str, Any]] = field(default_factory=dict)
     progress: dict[str, int] = field(default_factory=dict)
@@ -74,6 +75,7 @@ class Manifest:
         """What the rest of the code takes for granted. It raises what `read` reports."""
         expected = {"name": str, "params": dict, "progress": dict, "journal_end": int}
         expected |= {"volatile_params": dict, "trainer_params": list, "journal_segments": list}
+        expected |= {"choices": dict}
         for key, kind in expected.items():
             if not isinstance(getattr(self, key), kind):
                 raise TypeError(f"{key} is no {kind.__name__}")

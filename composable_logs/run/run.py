@@ -29,7 +29,14 @@ from composable_logs.run.settings import RunSettings
 from composable_logs.run.volatile import telling_differences
 
 #: The fields of `run.json` that a resumed attempt changes only once it logs or saves.
-_OF_THE_EXPERIMENT = ("params", "trainer_params", "volatile_params", "fingerprint", "best")
+_OF_THE_EXPERIMENT = (
+    "params",
+    "trainer_params",
+    "volatile_params",
+    "choices",
+    "fingerprint",
+    "best",
+)
 
 
 class Run:
@@ -97,7 +104,7 @@ class Run:
         job, names = self.job, (uuid.uuid4().hex, self.dir.name, experiment)
         self.manifest = run = Manifest(FORMAT_VERSION, *names, "running", time.time(), "", {}, "")
         run.params, run.volatile_params, run.parent = dict(job.params), job.volatile, parent
-        run.overrides, run.sweep = job.overrides, job.sweep
+        run.overrides, run.choices, run.sweep = job.overrides, job.choices, job.sweep
         return {}
 
     def _resume(self, other_roots: Sequence[Path]) -> dict[str, Any]:
@@ -117,7 +124,7 @@ class Run:
             changed = compare(run, job).changed
             run.trainer_params = [key for key in run.trainer_params if key not in job.params]
             run.params = {**job.params, **{key: run.params[key] for key in run.trainer_params}}
-            run.volatile_params = job.volatile
+            run.volatile_params, run.choices = job.volatile, job.choices or run.choices
         if run.is_copy_at(self.dir):
             self._part_from_original(other_roots)
         return changed

@@ -4,8 +4,10 @@ import support
 from scipy import stats
 
 import composable_logs as cl
-from composable_logs.analysis import figure
-from composable_logs.analysis.curves import MOST_POINTS, curves_of
+from composable_logs.analysis.comparison import Comparison
+from composable_logs.analysis.curves import MOST_POINTS, Shaping, curves_of
+from composable_logs.figures import page
+from composable_logs.figures.curves import Panel, draw
 
 
 def run(points, **params):
@@ -14,8 +16,9 @@ def run(points, **params):
             log.log({"loss": value}, step)
 
 
-def curves(statistic="mean"):
-    return curves_of(*cl.load_sweep("logs")._read("loss", "seed", None, False), statistic)
+def curves(statistic="mean", **shaping):
+    comparison = Comparison(cl.load_sweep("logs")._reader)
+    return curves_of(comparison, "loss", Shaping(statistic, **shaping))
 
 
 def test_grids_are_aligned_and_never_extrapolated():
@@ -58,9 +61,10 @@ def test_the_figure_shows_each_curve_and_its_band():
         for seed in range(3):
             run([(0, lr + seed), (1, lr * seed)], lr=lr, seed=seed)
     found = curves()
-    (axes,) = figure.draw(found, ["_a", "b"], xlabel="x", ylabel="y", legend_title="t").axes
+    figure = draw([Panel("", "x", "y", dict(enumerate(found)))], ["_a", "b"], "t")
+    (axes,) = figure.axes
     assert [list(line.get_ydata()) for line in axes.lines] == [[2, 1], [3, 2]]
     for band, curve in zip(axes.collections, found, strict=True):
         assert set(band.get_paths()[0].vertices[:, 1]) == {*np.ravel(curve.estimate[2:])}
-    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["_a", "b"]
-    assert len(set(figure.STYLES)) == len(figure.STYLES)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_a", "b"]
+    assert len(set(page.STYLES)) == len(page.STYLES)

@@ -107,7 +107,7 @@ def test_unfinished_runs_are_counted_aloud_and_live_ones_can_be_read():
         ("run.json", {"params": None}),
         ("run.json", {"children": {"csv": {}}}),
         ("run.json", {"progress": {"test/env_step": "far"}}),
-        ("csv/test.csv", "env_step;wall_time;score\n1;0;9\n"),
+        ("csv/test.csv", "env_step,wall_time,score\nTotal,0,9\n"),
         ("csv/test.csv", "env_step,wall_time,score\n1,0,\0\0\0\n"),
     ],
 )

@@ -46,7 +46,7 @@ def test_the_table_is_rounded_and_the_unfinished_are_counted(cli, sweep):
     assert done.lines[0] == ["lr", "n", "mean", "std", "ci_low", "ci_high"]
     assert done.lines[3:] == [
         ["0.1", "3", "0.4333", "0.3333", "-0.3947", "1.261"],
-        ["2.0", "1", "7.000"],
+        ["2", "1", "7.000"],
     ]
     assert done.err == "warning: 1 of 8 runs are unfinished and left out: 1 failed\n"
     chosen = compare(cli, "--unfinished", "--where", "lr=2", "--statistic", "iqm", "--digits", "2")

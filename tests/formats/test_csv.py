@@ -15,17 +15,19 @@ RESAVED = {
     "crlf with no last line end": lambda text: text.replace("\n", "\r\n")[:-2],
     "empty rows": lambda text: text.replace("\n", "\n\n,,\n"),
     "all quoted": lambda text: "".join('"' + r.replace(",", '","') + '"\n' for r in text.split()),
+    "semicolons": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "mac line ends": lambda text: text.replace("\n", "\r"),
+    "a title row": lambda text: "My results\n\n" + text,
+    "spaces": lambda text: text.replace(",", " , "),
+    "other case": str.upper,
 }
 REFUSED = {
-    "semicolons": (lambda text: text.replace(",", ";").replace(".", ","), "semicolons|commas"),
-    "tabs": (lambda text: text.replace(",", "\t"), "tabs|commas"),
     "decimal commas": (lambda text: text.replace(",2.5\n", ',"2,5"\n'), "decimal points"),
     "rounded step": (
         lambda text: text.replace("\n3,", "\n3.2E+00,").replace(",3,", ",3.2,"),
         "step",
     ),
-    "mac line ends": (lambda text: text.replace("\n", "\r"), "Mac line ends"),
-    "a title row": (lambda text: "My results\n" + text, "My results"),
 }
 
 
@@ -62,7 +64,7 @@ def test_a_file_that_could_be_misread_names_itself_and_the_cause(source, how):
 
 @pytest.mark.parametrize("source", FILES)
 def test_resuming_into_a_file_with_semicolons_sets_it_aside_whole(source):
-    run = stored(source, REFUSED["semicolons"][0])
+    run = stored(source, RESAVED["semicolons"])
     before = (run / source / FILES[source]).read_bytes()
     with pytest.warns(match="made whole"), support.manager(source, resume=True) as log:
         log.restore_data()

@@ -1,0 +1,202 @@
+"""`plot`."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import BadParameter, Option
+
+from composable_logs.analysis.entry import listed, rank
+from composable_logs.cli.comparing import (
+    By,
+    Label,
+    Metrics,
+    Over,
+    Statistic,
+    Title,
+    Unfinished,
+    WhichStatistic,
+    Width,
+    check_figures,
+)
+from composable_logs.cli.labels import Labels
+from composable_logs.cli.options import Alias, Pattern, Roots, Source, Where, reader_of, select
+from composable_logs.cli.terminal import tell
+from composable_logs.core.errors import ConfigError, require_extra
+
+if TYPE_CHECKING:
+    from composable_logs.analysis.comparison import Comparison
+    from composable_logs.analysis.curves import Curve
+
+#: Up to so many panels, each metric has a row of its own.
+_MOST_IN_A_ROW = 5
+_TIME_UNITS = ((3600, "h"), (60, "min"), (1, "s"))
+
+
+class Band(StrEnum):
+    ci = "ci"
+    std = "std"
+    sem = "sem"
+    minmax = "minmax"
+    iqr = "iqr"
+    none = "none"
+
+
+class X(StrEnum):
+    step = "step"
+    time = "time"
+
+
+_BANDS = {
+    Band.ci: ", 95% interval",
+    Band.std: " ± standard deviation",
+    Band.sem: " ± standard error",
+    Band.minmax: ", least to most",
+    Band.iqr: ", interquartile range",
+    Band.none: "",
+}
+
+
+def plot(
+    metric: Metrics,
+    roots: Roots = None,
+    output: Annotated[
+        list[Path] | None,
+        Option(
+            "--output",
+            "-o",
+            help="A .png, .svg or .pdf file. May be repeated.",
+            show_default="plot.png",
+        ),
+    ] = None,
+    over: Over = None,
+    by: By = None,
+    panels: Annotated[
+        list[str] | None,
+        Option(metavar="PARAM", help="A panel for each value, such as of env. May be repeated."),
+    ] = None,
+    where: Where = None,
+    statistic: WhichStatistic = Statistic.mean,
+    band: Annotated[Band, Option(help="What the shade shows.", case_sensitive=False)] = Band.ci,
+    smooth: Annotated[
+        float,
+        Option(
+            min=0,
+            metavar="WEIGHT|N",
+            help="Below 1, as TensorBoard's slider. From 2, the mean of the last N points.",
+        ),
+    ] = 0,
+    bins: Annotated[
+        int | None,
+        Option(min=1, max=1000, metavar="N", help="Average each run within N equal stretches."),
+    ] = None,
+    runs: Annotated[bool, Option("--runs", help="Draw each run faintly as well.")] = False,
+    x: Annotated[
+        X, Option("--x", help="Steps, or the time spent training.", case_sensitive=False)
+    ] = X.step,
+    unfinished: Unfinished = False,
+    source: Source = None,
+    alias: Alias = None,
+    pattern: Pattern = None,
+    label: Label = None,
+    log_y: Annotated[bool, Option("--log-y", help="A logarithmic vertical axis.")] = False,
+    title: Title = "",
+    xlabel: Annotated[str | None, Option(help="In place of the axis's name.")] = None,
+    ylabel: Annotated[str | None, Option(help="In place of the metric's name.")] = None,
+    width: Width = None,
+) -> None:
+    """Draw a metric's mean curve for each setting, with a 95% band across seeds."""
+    check_figures(paths := output or [Path("plot.png")])
+    if not (smooth < 1 or smooth.is_integer()):
+        raise BadParameter("it must be below 1, or a whole number", param_hint="--smooth")
+    require_extra("matplotlib", "plot", "plot")
+    from composable_logs.analysis.comparison import Comparison
+    from composable_logs.analysis.curves import Shaping, curves_of
+    from composable_logs.figures import curves, page
+
+    listing, metrics = select(roots, where, alias, pattern), listed(metric)
+    labels = Labels(label, listing.entries, metrics)
+    reader, tasks = reader_of(listing, source), panels or ()
+    comparison = Comparison(reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished)
+    check_styles(len({_values(group.params, comparison.keys) for group in comparison.groups}))
+    shaping = Shaping(statistic.value, band.value, smooth, bins, x is X.time)
+    found = {name: curves_of(comparison, name, shaping) for name in metrics}
+    every = [curve for own in found.values() for curve in own]
+    if x is X.time:
+        _give_a_unit_of_time(every)
+    places, texts, count = _legend(every, comparison, labels)
+    by_task = {_values(curve.params, tasks): curve.params for curve in every}
+    drawn = [
+        curves.Panel(
+            labels.heading(by_task[task], tasks),
+            own[0].axis if xlabel is None else xlabel,
+            labels.name(name) if ylabel is None else ylabel,
+            {
+                places[_values(curve.params, comparison.keys)]: curve
+                for curve in own
+                if _values(curve.params, tasks) == task
+            },
+        )
+        for name, own in found.items()
+        for task in sorted(by_task)
+    ]
+    has_rows = len(metrics) > 1 and 1 < len(by_task) <= _MOST_IN_A_ROW
+    with page.look():
+        figure = curves.draw(
+            drawn,
+            texts,
+            f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
+            columns=len(by_task) if has_rows else None,
+            width=width,
+            title=title,
+            log_y=log_y,
+            with_runs=runs,
+            counts_steps=x is X.step,
+        )
+        for path in paths:
+            page.save(figure, path)
+            tell(f"Wrote {path}")
+
+
+def check_styles(count: int) -> None:
+    from composable_logs.figures.page import STYLES
+
+    if count > len(STYLES):
+        raise ConfigError(
+            f"{count} curves cannot be told apart, and {len(STYLES)} is the most. "
+            "Choose some with --where, or join them with --by"
+        )
+
+
+def _values(params: dict[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:
+    return tuple(rank(params[key]) for key in keys)
+
+
+def _legend(
+    curves: Sequence["Curve"], comparison: "Comparison", labels: Labels
+) -> tuple[dict[Any, int], list[str], str]:
+    """Each setting's place, the labels, and what the title says of the number of runs.
+
+    That number follows each label, unless there are labels of the user's and it is always the same.
+    """
+    counts: dict[Any, set[int]] = {}
+    params = {}
+    for curve in sorted(curves, key=lambda curve: _values(curve.params, comparison.shown_keys)):
+        counts.setdefault(setting := _values(curve.params, comparison.keys), set()).add(
+            len(curve.runs)
+        )
+        params[setting] = curve.params
+    numbers = ["n=" + "-".join(map(str, sorted({min(n), max(n)}))) for n in counts.values()]
+    texts = [labels.pairs(one, comparison.shown_keys) or "all runs" for one in params.values()]
+    places = {setting: place for place, setting in enumerate(params)}
+    if labels and len(set(numbers)) == 1:
+        return places, texts, f", {numbers[0]}"
+    return places, [f"{text} ({n})" for text, n in zip(texts, numbers, strict=True)], ""
+
+
+def _give_a_unit_of_time(curves: Sequence["Curve"]) -> None:
+    longest = max(curve.steps.max() for curve in curves)
+    seconds, unit = next((pair for pair in _TIME_UNITS if longest >= 3 * pair[0]), _TIME_UNITS[-1])
+    for curve in curves:
+        curve.steps, curve.axis = curve.steps / seconds, f"training time ({unit})"

@@ -1,0 +1,1 @@
+"""Runs that other tools wrote, read in place."""

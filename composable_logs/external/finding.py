@@ -1,0 +1,147 @@
+"""Telling which tool wrote a directory, and finding all such under a root."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.series import Series
+from composable_logs.external.events import read_events
+from composable_logs.external.run import ExternalRun, Wanted
+from composable_logs.external.tables import (
+    is_header,
+    is_monitor,
+    read_monitors,
+    read_table,
+    series_in,
+)
+from composable_logs.formats import events
+from composable_logs.formats.metric_files import PARAMS_FILE
+from composable_logs.readers.file import FileReader, is_metric_row
+from composable_logs.readers.kinds import READERS, readers_in
+from composable_logs.readers.sheet import IsFirst, Start, start_of
+from composable_logs.run.manifest import FILE_NAME, run_dirs
+
+#: Stable-Baselines3's and Lightning's. Such a file makes its directory a run.
+_TOOLS_TABLES = ("progress.csv", "metrics.csv")
+#: Files of these names are scopes of one run. Any other CSV file is a run by itself.
+_SCOPES = {"train", "training", "val", "valid", "validation", "eval", "test", "update", "info"}
+_OUR_FILES = {"records.jsonl"} | {
+    f".{kind}-{what}" for kind in READERS for what in ("marks", "names", "sums", "journal")
+}
+
+
+def candidates(root: Path, *, beside_ours: bool) -> Iterator[Path]:
+    """The directories and files that `runs_at` can open, at any depth.
+
+    Among runs of our own, a CSV file of no known tool is more likely a table of results, and the
+    directory of one of our backends is a part of one of those runs.
+    """
+    if root.is_file():
+        yield root
+        return
+    entries = sorted(os.scandir(root), key=lambda entry: entry.name)
+    names = [entry.name for entry in entries if not entry.name.startswith(".") and entry.is_file()]
+    if FILE_NAME in names:
+        return
+    if not _OUR_FILES.isdisjoint(entry.name for entry in entries):
+        yield from [root] * (not beside_ours)
+        return
+    if _sources(root, names, with_scopes=not beside_ours):
+        yield root
+    elif not beside_ours:
+        yield from _plain_files(root, names)
+    for entry in entries:
+        is_folder = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
+        if is_folder and not os.path.isfile(os.path.join(entry.path, FILE_NAME)):
+            yield from candidates(Path(entry.path), beside_ours=beside_ours)
+
+
+def runs_at(path: Path) -> list[ExternalRun]:
+    """A directory is one run or none. A file may hold several."""
+    if path.is_dir():
+        names = sorted(entry.name for entry in os.scandir(path) if entry.is_file())
+        if not _OUR_FILES.isdisjoint(os.listdir(path)):
+            return [ExternalRun(path, {kind: r.series for kind, r in readers_in(path).items()})]
+        sources = _sources(path, [name for name in names if not name.startswith(".")])
+        return [ExternalRun(path, sources)] if sources else []
+    if is_monitor(path.name):
+        return [ExternalRun(path, {"monitor": partial(read_monitors, [path])})]
+    if fnmatchcase(path.name, events.PATTERN):
+        raise LoggingError(f"{path} is an event file. Give its directory")
+    from composable_logs.external.plain_csv import runs_in
+
+    return runs_in(path)
+
+
+def only_run_at(path: Path) -> ExternalRun | None:
+    """Another tool's run in a directory or a file; None if it is ours, or there is none."""
+    if not path.exists() or (path / FILE_NAME).is_file() or (path.is_dir() and _is_ours(path)):
+        return None
+    found = runs_at(path)
+    if not found and not any(run_dirs(path, deep=True)):
+        inside = list(islice(candidates(path, beside_ours=False), 2))
+        if len(inside) == 1 and inside[0].is_file() and inside[0].parent == path:
+            found = runs_at(inside[0])
+        elif inside and not any((path / kind).is_dir() for kind in READERS):
+            hint = f"It holds runs, such as {inside[0]}; load_sweep reads them all"
+            raise LoggingError(f"{path} is not a run. {hint}")
+    if len(found) > 1:
+        raise LoggingError(f"{path} holds {len(found)} runs; load_sweep reads them all")
+    return found[0] if found else None
+
+
+def _is_ours(directory: Path) -> bool:
+    """Whether one of our backends wrote it, working alone, even if its hidden files are gone."""
+    if not _OUR_FILES.isdisjoint(os.listdir(directory)):
+        return True
+    headers = (_start(path, is_header) for path in directory.glob("*.csv"))
+    return any(start and "wall_time" in start.cells[1:3] for start in headers)
+
+
+def _sources(
+    directory: Path, names: Sequence[str], *, with_scopes: bool = True
+) -> dict[str, Callable[[Wanted], list[Series]]]:
+    found: dict[str, Callable[[Wanted], list[Series]]] = {}
+    tables = [directory / name for name in names if name.endswith(".csv")]
+    if PARAMS_FILE in names and any(_is_d3rlpys(path) for path in tables):
+        found["file"] = FileReader(directory).series
+    else:
+        scoped = [path for path in tables if with_scopes and path.stem in _SCOPES]
+        of_tools = [path for path in tables if path.name in _TOOLS_TABLES]
+        if own := [path for path in of_tools + scoped if _is_one_runs(path)]:
+            found["csv"] = partial(_read_tables, own)
+    if any(fnmatchcase(name, events.PATTERN) for name in names):
+        found["tensorboard"] = partial(read_events, directory)
+    if monitors := [path for path in tables if is_monitor(path.name)]:
+        found["monitor"] = partial(read_monitors, monitors)
+    return found
+
+
+def _plain_files(directory: Path, names: Sequence[str]) -> Iterator[Path]:
+    paths = (directory / name for name in names if name.lower().endswith((".csv", ".tsv")))
+    return (path for path in paths if _start(path, is_header))
+
+
+def _is_d3rlpys(path: Path) -> bool:
+    return not _start(path, is_header) and bool(_start(path, is_metric_row))
+
+
+def _is_one_runs(path: Path) -> bool:
+    """A tool's file counts even if it cannot be read, so that this gets reported."""
+    if (start := _start(path, is_header)) is None:
+        return path.name in _TOOLS_TABLES and path.stat().st_size > 0
+    return "seed" not in map(str.casefold, start.cells)
+
+
+def _read_tables(paths: Sequence[Path], wanted: Wanted) -> list[Series]:
+    scopes = {path: "metrics" if path.name in _TOOLS_TABLES else path.stem for path in paths}
+    return [one for path in paths for one in series_in(read_table(path), wanted, scopes[path])]
+
+
+def _start(path: Path, is_first: IsFirst) -> Start | None:
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return start_of((line.replace("\0", "") for line in file), is_first)

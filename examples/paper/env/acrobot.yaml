@@ -1,0 +1,2 @@
+id: Acrobot-v1
+max_episode_steps: 500
