@@ -54,6 +54,9 @@ class Kind(StrEnum):
     profile = "profile"
 
 
+_RESULTS = {Kind.improvement: "Probability of improvement", Kind.profile: "Share of runs above it"}
+
+
 def aggregate(
     metric: Metric,
     tasks: Annotated[
@@ -136,8 +139,10 @@ def aggregate(
         work_out = across_tasks.aggregates if kind is Kind.scores else across_tasks.improvements
         results = work_out(methods, resamples or across_tasks.RESAMPLES, bootstrap_seed)
     for path, chosen in zip(tables, formats, strict=True):
-        is_wide = kind is Kind.scores and is_for_people(chosen)
-        table = _scores(results, keys, labels) if is_wide else _long(results, kind, keys, labels)
+        if kind is Kind.scores and is_for_people(chosen):
+            table = _scores(results, keys, labels)
+        else:
+            table = _long(results, kind, keys, labels, in_one_cell=is_for_people(chosen))
         table.digits = digits
         table.write(form, path)
     if figures:
@@ -146,7 +151,7 @@ def aggregate(
         names = {id(m): labels.pairs(m.params, keys) or "all runs" for m in methods}
         score = labels.name(metric) if ranges is None else "Normalised score"
         if xlabel is None:
-            xlabel = "Probability of improvement" if kind is Kind.improvement else score
+            xlabel = _RESULTS[kind] if kind is Kind.improvement else score
         with page.look():
             if kind is Kind.profile:
                 figure = _draw_profiles(
@@ -168,14 +173,28 @@ def _bounds(result: "Result") -> list[float | None]:
     return [None, None] if result.low != result.low else [result.low, result.high]
 
 
-def _long(results: Sequence["Result"], kind: Kind, keys: Sequence[str], labels: Labels) -> Table:
-    figures = ["value", "ci_low", "ci_high"]
+def _spread(result: "Result", *, is_best: bool = False) -> Spread:
+    low, high = _bounds(result)
+    return Spread(result.value, low, high, is_symmetric=False, is_best=is_best)
+
+
+def _long(
+    results: Sequence["Result"],
+    kind: Kind,
+    keys: Sequence[str],
+    labels: Labels,
+    *,
+    in_one_cell: bool,
+) -> Table:
+    """A row for each result."""
+    figures = [_RESULTS[kind]] if in_one_cell else ["value", "ci_low", "ci_high"]
     own = "statistic" if kind is Kind.scores else "threshold"
     params = [*map(labels.name, titles(keys, [own, *figures]).values())]
     is_pairs, rows = kind is Kind.improvement, []
     for result in results:
         about = _cells(result.of, keys, labels) if is_pairs else [result.of]
-        rows.append([*_cells(result.method, keys, labels), *about, result.value, *_bounds(result)])
+        found = [_spread(result)] if in_one_cell else [result.value, *_bounds(result)]
+        rows.append([*_cells(result.method, keys, labels), *about, *found])
     middle = [f"other.{title}" for title in params] if is_pairs else [own]
     return Table([*params, *middle, *figures], rows, [own, *figures])
 
@@ -189,9 +208,7 @@ def _scores(results: Sequence["Result"], keys: Sequence[str], labels: Labels) ->
         best = (min if result.of == "optimality_gap" else max)(numbers, default=None)
         counts = len(method.runs), sum(map(len, method.runs.values()))
         row = rows.setdefault(id(method), [*_cells(method, keys, labels), *counts])
-        is_best = len(rivals) > 1 and result.value == best
-        low, high = _bounds(result)
-        row.append(Spread(result.value, low, high, is_symmetric=False, is_best=is_best))
+        row.append(_spread(result, is_best=len(rivals) > 1 and result.value == best))
     head = [*map(labels.name, keys), "tasks", "runs", *_STATISTICS.values()]
     return Table(head, list(rows.values()))
 
@@ -240,6 +257,6 @@ def _draw_profiles(
         )
         estimate = Estimate(shares, np.full(len(shares), np.nan), low, high)
         curves[place] = Curve({}, "", thresholds, estimate, np.empty((0, len(shares))))
-    panel = Panel("", xlabel, "Share of runs above it", curves)
+    panel = Panel("", xlabel, _RESULTS[Kind.profile], curves)
     labels = list(names.values())
     return draw([panel], labels, "95% interval", width=width, title=title, counts_steps=False)

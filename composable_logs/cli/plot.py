@@ -23,7 +23,7 @@ from composable_logs.cli.comparing import (
 from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import Alias, Pattern, Roots, Source, Where, reader_of, select
 from composable_logs.cli.terminal import tell
-from composable_logs.core.errors import ConfigError, require_extra
+from composable_logs.core.errors import ConfigError, require_extra, warn
 
 if TYPE_CHECKING:
     from composable_logs.analysis.comparison import Comparison
@@ -123,6 +123,9 @@ def plot(
     shaping = Shaping(statistic.value, band.value, smooth, bins, x is X.time)
     found = {name: curves_of(comparison, name, shaping) for name in metrics}
     every = [curve for own in found.values() for curve in own]
+    for name, own in found.items():
+        if log_y and any((curve.estimate.centre <= 0).any() for curve in own):
+            warn(f"{name} has values of 0 or less, which --log-y cannot show")
     if x is X.time:
         _give_a_unit_of_time(every)
     places, texts, count = _legend(every, comparison, labels)

@@ -54,6 +54,7 @@ def draw(
             axes.set_xlabel(page.fitted(panel.xlabel, 0.8 * panel_width))
         if place % columns == 0 or panels[place - 1].ylabel != panel.ylabel:
             axes.set_ylabel(page.fitted(panel.ylabel, 0.8 * panel_height))
+    _align(grid)
     page.add_title(figure, title)
     page.add_legend(figure, labels, legend_title)
     return figure
@@ -63,6 +64,14 @@ def _columns(count: int, width: float | None) -> int:
     """Rows that are about equally full, of panels that are at least an inch and a bit wide."""
     most = 2 if width is None and count in (2, 4) else max(1, int((width or page.PAGE) / 1.3))
     return math.ceil(count / math.ceil(count / most))
+
+
+def _align(grid: Sequence[Axes]) -> None:
+    """Panels that cover about the same steps get the very same, and so the same ticks."""
+    starts, ends = np.transpose([axes.get_xlim() for axes in grid])
+    if (ends - starts).min() > 0.75 * (ends.max() - starts.min()):
+        for axes in grid:
+            axes.set_xlim(starts.min(), ends.max())
 
 
 def _draw_curve(axes: Axes, curve: Curve, colour: str, dashes: str, *, with_runs: bool) -> None:
