@@ -1,4 +1,4 @@
-"""`composable-logs runs` and `compare` on a large sweep, as whole processes."""
+"""`runs`, `compare` and `sweep.series` on a large sweep, as whole processes."""
 
 import argparse
 import json
@@ -35,16 +35,23 @@ for path in pathlib.Path(sys.argv[1]).glob("*/*/run.json"):
 table = pandas.DataFrame(rows).groupby("lr").loss.agg(["mean", "sem", "count"])
 print(json.dumps(list(table["mean"] + scipy.stats.t.ppf(0.975, table["count"] - 1) * table["sem"])))
 """
+SERIES = """
+import sys, composable_logs
+found = composable_logs.load_sweep(sys.argv[1]).series("train/loss")
+print(len(found), found.memory_usage(deep=True).sum() / 1e6)
+"""
 
 
-def write_runs(root: Path, numbers: range, records: int) -> None:
+def write_runs(root: Path, numbers: range, records: int, further_metrics: int = 0) -> None:
+    further = {f"other_{i}": i / 7 for i in range(further_metrics)}
     for number in numbers:
         noise = random.Random(number).random
         params = {"lr": (1 + number // SEEDS) / 1000, "seed": number % SEEDS}
         options = {"root_dir": root, "train_interval": 1, "timestamp_format": str(number)}
         with LoggerManager({"csv": CsvLogger()}, params=params, **options) as log:
             for step in range(records):
-                log.log_train_data({"loss": noise(), "reward": noise(), "length": step % 200}, step)
+                values = {"loss": noise(), "reward": noise(), "length": step % 200}
+                log.log_train_data(values | further, step)
 
 
 def measure(*arguments: object) -> tuple[float, float, str]:
@@ -69,6 +76,12 @@ def main(runs: int = 1000, records: int = 10_000) -> None:
         listed, listed_by_hand = measure(*command, "runs", root), measure("-c", LIST_BY_HAND, root)
         small, large = measure(*compare, root / "first"), measure(*compare, root)
         by_hand = measure("-c", COMPARE_BY_HAND, root)
+        series = {
+            f"{few:,} runs of 3 metrics": measure("-c", SERIES, root / "first"),
+            f"{runs:,} runs of 3 metrics": measure("-c", SERIES, root),
+        }
+        write_runs(root / "wide", range(few), records, further_metrics=27)
+        series[f"{few:,} runs of 30 metrics"] = measure("-c", SERIES, root / "wide")
     assert listed[2].count("finished") == runs
     for ours, theirs in zip(json.loads(large[2]), json.loads(by_hand[2]), strict=True):
         assert abs(ours["ci_high"] - theirs) < 1e-9
@@ -92,6 +105,11 @@ def main(runs: int = 1000, records: int = 10_000) -> None:
     ):
         ratio = f"{seconds / peer[0]:.2f}" if peer else ""
         print(f"| {title} | {seconds:.2f} | {megabytes:.0f} | {ratio} | {aim} |")
+    print("\n| `sweep.series` of one metric | Points | Seconds | Peak MB | MB in the result |")
+    print("|---|--:|--:|--:|--:|")
+    for title, (seconds, megabytes, output) in series.items():
+        points, held = map(float, output.split())
+        print(f"| {title} | {points:,.0f} | {seconds:.2f} | {megabytes:.0f} | {held:.0f} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,3 +28,19 @@ def _own_directory(tmp_path, monkeypatch):
     yield
     for run in process.open_runs():
         run.close("interrupted")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command, and checks its exit code. A traceback would fail the test."""
+    from composable_logs.cli import main
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert stop.value.code == code, out + err
+        return SimpleNamespace(out=out, err=err, lines=[line.split() for line in out.splitlines()])
+
+    return run

@@ -236,7 +236,8 @@ def is_for_people(form: str) -> bool:
 def _shortened(text: str, room: int) -> str:
     """Without its middle, as names differ at either end."""
     half = (room - 2) // 2
-    return set_cell_size(text, room - 2 - half) + ".." + set_cell_size(text[::-1], half)[::-1]
+    start, end = set_cell_size(text, room - 2 - half), set_cell_size(text[::-1], half)[::-1]
+    return f"{start.rstrip()}..{end.lstrip()}"
 
 
 def _is_number(value: Any) -> bool:

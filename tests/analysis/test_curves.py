@@ -68,3 +68,34 @@ def test_the_figure_shows_each_curve_and_its_band():
         assert set(band.get_paths()[0].vertices[:, 1]) == {*np.ravel(curve.estimate[2:])}
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_a", "b"]
     assert len(set(page.STYLES)) == len(page.STYLES)
+
+
+@pytest.mark.parametrize(
+    ("shaping", "steps", "values"),
+    [
+        ({"smooth": 2}, [0, 1, 2, 8], [0, 3, 4.5, 6]),
+        ({"smooth": 0.5}, [0, 1, 2, 8], [0, 4, 24 / 7, 6.4]),
+        ({"bins": 2}, [2, 6], [3, 9]),
+        ({"bins": 4}, [1, 3, 5, 7], [3, 4, 6, 9]),
+    ],
+)
+def test_smoothing_and_bins(shaping, steps, values):
+    run([(0, 0), (1, 6), (2, 3), (8, 9)])
+    (curve,) = curves(**shaping)
+    np.testing.assert_allclose([curve.steps, curve.estimate.centre], [steps, values])
+
+
+@pytest.mark.parametrize(
+    ("band", "expected"),
+    [
+        ("std", [1, 5]),
+        ("sem", [3 - 2 / 3**0.5, 3 + 2 / 3**0.5]),
+        ("minmax", [1, 5]),
+        ("iqr", [2, 4]),
+        ("none", [np.nan, np.nan]),
+    ],
+)
+def test_bands(band, expected):
+    for seed in (1, 3, 5):
+        run([(0, seed)], seed=seed)
+    np.testing.assert_allclose(np.ravel(curves(band=band)[0].estimate[2:]), expected)
