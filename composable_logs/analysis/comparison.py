@@ -1,7 +1,7 @@
 """Runs in groups, ready to be compared on a metric."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,14 @@ class Score(NamedTuple):
 
     entry: Entry
     value: float
+
+
+class _Start(NamedTuple):
+    """The first step of another tool's run, and the widest gap between two of its steps."""
+
+    step: int
+    name: str
+    gap: float
 
 
 class Comparison:
@@ -55,11 +63,16 @@ class Comparison:
 
     def series(self, metric: str) -> Iterator[tuple[int, Entry, Series]]:
         """Each run that has the metric, with the number of its group. The groups come in order."""
-        holders = []
+        holders: list[list[Entry]] = [[] for _ in self.groups]
+        firsts: dict[int, list[_Start]] = {}
         for entry, series in self._reader.each(self._counted, metric):
-            holders.append(entry)
-            yield self._numbers[id(entry)], entry, series
+            holders[number := self._numbers[id(entry)]].append(entry)
+            if entry.manifest is None and len(steps := np.unique(series.steps)) > 1:
+                start = _Start(int(steps[0]), entry.name, float(np.diff(steps).max()))
+                firsts.setdefault(number, []).append(start)
+            yield number, entry, series
         warn_of_repeats(holders, self.over)
+        _warn_of_late_starts(firsts.values())
 
     def scores(self, metric: str, scoring: Scoring) -> list[list[Score]]:
         """For each group."""
@@ -98,6 +111,21 @@ def unequal_lengths(ends: dict[str, int]) -> str | None:
         f"finished runs of one group differ in length: {short} ends at step {ends[short]:,}, and "
         f"{long} at {ends[long]:,}"
     )
+
+
+def _warn_of_late_starts(groups: Iterable[list[_Start]]) -> None:
+    """Lightning gives a fit that is resumed a new directory, which then passes for a new seed."""
+    late = [
+        f"{start.name} (at step {start.step:,})"
+        for starts in groups
+        for start in starts
+        if start.step - min(starts).step > 1.5 * max(start.gap, min(starts).gap)
+    ]
+    if late:
+        warn(
+            f"{few(late)} begin later than others of their group. If they continue those, one "
+            "training counts as two runs: name only the directories that should count"
+        )
 
 
 def axis_of(entry: Entry, series: Series) -> str | None:

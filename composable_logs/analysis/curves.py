@@ -88,13 +88,18 @@ def curves_of(comparison: Comparison, metric: str, shaping: Shaping) -> list[Cur
 def _points(
     comparison: Comparison, metric: str, shaping: Shaping
 ) -> Iterator[tuple[int, Entry, Series, _Points]]:
-    timeless = []
+    timeless, stepless = [], []
     for number, entry, series in comparison.series(metric):
+        if entry.manifest is None and not series.steps.any():
+            stepless.append(entry.name)
+            continue
         places = seconds_trained(entry, series) if shaping.by_time else series.steps
         if not (is_known := np.isfinite(places)).all():
             timeless.append(entry.name)
         if is_known.any():
             yield number, entry, series, _Points(places[is_known], series.values[is_known])
+    if stepless:
+        warn(f"{few(stepless)} have only a final {metric}, with no steps, and so no curve")
     if timeless:
         warn(f"points of {metric} whose time is not known are left out, in {few(timeless)}")
 

@@ -38,6 +38,8 @@ class Entry:
     last_step: int | None = None
     axis: str | None = None
     tags: list[str] = field(default_factory=list)
+    #: For another tool's run: the directory that its params are those of, which may hold several.
+    job: Path | None = None
 
     @property
     def manifest(self) -> Manifest | None:

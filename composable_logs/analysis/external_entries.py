@@ -1,14 +1,17 @@
 """Other tools' runs, as entries of a listing."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
-from composable_logs.analysis.entry import EXPERIMENT, Entry
+from composable_logs.analysis.entry import EXPERIMENT, Entry, rank
 from composable_logs.core.errors import few, warn
 from composable_logs.external.finding import runs_at
-from composable_logs.external.params import Described, Pattern, describe
+from composable_logs.external.params import Described, Pattern, bare, describe
 from composable_logs.external.run import ExternalRun
+from composable_logs.external.twins import twins_among
 from composable_logs.run.params import identity
 
 _SEED = re.compile(r"(?:^|[-_,.])seed[-_=]?(\d+)(?=$|[-_,.])", re.IGNORECASE)
@@ -42,22 +45,66 @@ def _entry(run: ExternalRun, facts: Described, base: Path) -> Entry:
     elif above := facts.above_pattern:
         experiment = above.relative_to(base).as_posix() if base in above.parents else above.name
     else:
-        experiment = _without_counters(place if run.path.is_dir() else place.with_suffix(""))
+        experiment = _without_counters(bare(run.path).relative_to(base))
     cells = ",".join(f"{key}={value}" for key, value in run.cells.items())
     name = f"{place}[{cells}]" if cells else str(place)
     entry = Entry(name, run.path, run, {EXPERIMENT: experiment or base.name} | params)
-    entry.typed = facts.typed
+    entry.typed, entry.job = facts.typed, facts.job
     entry.add_choices(facts.choices)
     return entry
 
 
 def _without_counters(place: Path) -> str:
     """Runs are repeats of one experiment if their paths differ only in a seed or a counter."""
-    *above, last = place.parts
+    *above, last = place.parts or ("",)
     parts = (
         _COUNTER.sub("", _SEED.sub("", part)) for part in [*above, last * (not last.isdigit())]
     )
     return "/".join(filter(None, (part.strip("-_,.") for part in parts)))
+
+
+def sorted_out(entries: Sequence[Entry]) -> list[Entry]:
+    """With each of other tools' runs once, and none that passes for a repeat of another kind."""
+    others = [entry for entry in entries if entry.manifest is None]
+    for alike in _sets(others, lambda entry: rank(entry.params | {EXPERIMENT: None})):
+        for run, twin in twins_among(
+            [e.origin for e in alike if isinstance(e.origin, ExternalRun)]
+        ):
+            run.sources, run.twin = run.sources | twin.sources, twin
+    gone = {
+        e.origin.twin.path for e in others if isinstance(e.origin, ExternalRun) and e.origin.twin
+    }
+    others = [entry for entry in others if entry.path not in gone]
+    for in_one_job in _sets([e for e in others if e.job], lambda entry: entry.job):
+        _tell_apart(in_one_job)
+    for repeats in _sets([e for e in others if not e.job], lambda entry: rank(entry.params)):
+        _warn_of_bare_numbers(repeats)
+    return [entry for entry in entries if entry.path not in gone]
+
+
+def _sets(entries: Sequence[Entry], key: Callable[[Entry], Hashable]) -> Iterable[list[Entry]]:
+    found = defaultdict(list)
+    for entry in entries:
+        found[key(entry)].append(entry)
+    return (alike for alike in found.values() if len(alike) > 1)
+
+
+def _tell_apart(entries: Sequence[Entry]) -> None:
+    """`baseline/` and `ours/` in one job's directory have the same params, and are no repeats."""
+    shared = os.path.commonpath([bare(entry.path) for entry in entries])
+    for entry in entries:
+        if own := _without_counters(bare(entry.path).relative_to(shared)):
+            entry.params[EXPERIMENT] += f"/{own}"
+
+
+def _warn_of_bare_numbers(repeats: Sequence[Entry]) -> None:
+    """`0`, `1` and `2` are seeds. `16`, `32` and `64` may as well be batch sizes."""
+    numbers = {int(name) for entry in repeats if (name := bare(entry.path).name).isdecimal()}
+    if numbers and max(numbers) - min(numbers) >= len(numbers):
+        warn(
+            f"{few([entry.name for entry in repeats])} count as repeats of one another. To say "
+            "what their numbers are, give a pattern, such as {seed} or {batch_size}"
+        )
 
 
 def warn_if_unmatched(entries: Sequence[Entry], pattern: Pattern) -> None:

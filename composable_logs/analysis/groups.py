@@ -111,11 +111,17 @@ def _mentions(value: Any, seed: Any) -> bool:
     return rank(value) == rank(seed)
 
 
-def warn_of_repeats(entries: Sequence[Entry], over: str | Sequence[str]) -> None:
+def warn_of_repeats(groups: Sequence[Sequence[Entry]], over: str | Sequence[str]) -> None:
     """A sweep that was launched twice has each seed twice, which makes its intervals too narrow."""
     seeds = listed(over)
-    seeded = [e for e in entries if any(e.params.get(key) is not None for key in seeds)]
-    if repeats := len(seeded) - len({rank(entry.params) for entry in seeded}):
+    seeded = [
+        # Another tool's experiment may be named only after a folder in the job's directory.
+        (number, rank(entry.params | ({EXPERIMENT: None} if entry.job else {})))
+        for number, entries in enumerate(groups)
+        for entry in entries
+        if any(entry.params.get(key) is not None for key in seeds)
+    ]
+    if repeats := len(seeded) - len(set(seeded)):
         warn(
             f"{repeats} of the runs repeat another run's params, {', '.join(seeds)} included. "
             "Each counts as a run of its own, so the intervals may be too narrow"

@@ -9,13 +9,12 @@ from typing import Any, TypeAlias
 
 from composable_logs.analysis.aliases import Aliases
 from composable_logs.analysis.entry import Entry, rank, read_entry
-from composable_logs.analysis.external_entries import entries_at, warn_if_unmatched
+from composable_logs.analysis.external_entries import entries_at, sorted_out, warn_if_unmatched
 from composable_logs.analysis.folding import fill_in_choices
+from composable_logs.analysis.places import runs_under
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
-from composable_logs.external.finding import candidates
 from composable_logs.external.params import Pattern
-from composable_logs.run.manifest import FILE_NAME, run_dirs
 
 #: Wraps a long loop, as a progress bar does.
 Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
@@ -47,7 +46,7 @@ def scan(
     """The runs at any depth, ours first. A root may also be another tool's file."""
     places = [Path(os.path.abspath(Path(root).expanduser())) for root in roots]
     matcher = None if pattern is None else Pattern(pattern)
-    ours, others = _paths(places)
+    ours, others = runs_under(places)
     base = Path(os.path.commonpath([p.parent if p in ours or p in others else p for p in places]))
     listing = Listing(aliases)
     for path in track([*ours, *others]):
@@ -61,6 +60,7 @@ def scan(
             listing.report_damage(name, error)
     if not listing.entries:
         raise LoggingError("none of the runs can be read")
+    listing.entries = sorted_out(listing.entries)
     if matcher:
         warn_if_unmatched(listing.entries, matcher)
     _tell_parents_apart(listing.entries)
@@ -68,24 +68,6 @@ def scan(
         aliases.rename_params(entry)
     fill_in_choices(listing.entries)
     return listing
-
-
-def _paths(places: Sequence[Path]) -> tuple[dict[Path, None], dict[Path, bool]]:
-    """Those of our runs; and those of other tools', each with whether it lies among ours."""
-    ours: dict[Path, None] = {}
-    others: dict[Path, bool] = {}
-    for place in places:
-        if not place.exists():
-            raise LoggingError(f"{place} is not a directory")
-        ours |= (own := dict.fromkeys(run_dirs(place, deep=True)))
-        for path in candidates(place, beside_ours=bool(own)):
-            others[path] = bool(own) and others.get(path, True)
-    if not ours and not others:
-        raise LoggingError(
-            f"there is no run under {', '.join(map(str, places))}: no directory there has a "
-            f"{FILE_NAME}, event files, or a CSV file with a column such as step or seed"
-        )
-    return ours, others
 
 
 def _tell_parents_apart(entries: Sequence[Entry]) -> None:

@@ -9,7 +9,7 @@ from composable_logs.analysis.index import Listing, Track
 from composable_logs.core.errors import ConfigError, LoggingError, few, suggest, warn
 from composable_logs.core.record import series_name
 from composable_logs.core.series import Series
-from composable_logs.external.run import ExternalRun
+from composable_logs.external.run import SOURCES, ExternalRun
 from composable_logs.readers.sheet import plain
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.ranks import ranks_in
@@ -21,13 +21,14 @@ class MetricReader:
 
     def __init__(self, listing: Listing, source: str | None = None, track: Track = iter) -> None:
         self.listing, self.source, self.track = listing, source, track
+        self._has_ours = any(entry.manifest for entry in listing.entries)
 
     def each(self, entries: Sequence[Entry], metric: str) -> Iterator[tuple[Entry, Series]]:
         """In the order given. The damaged runs and those that lack it are left out, and named."""
         names: set[str] = set()
         names_of_lacking: set[str] = set()
-        lacking, found = [], 0
-        for entry in self.track(entries):
+        lacking, restarted, found = [], [], 0
+        for entry in self.track(self.with_the_source(entries)):
             own: set[str] = set()
             try:
                 series = self.one(entry, metric, own.add)
@@ -40,12 +41,19 @@ class MetricReader:
                 names_of_lacking |= own if entry.manifest is None else set()
             else:
                 found += 1
+                if entry.manifest is None and entry.path.is_dir() and (at := _restart(series)):
+                    restarted.append(f"{entry.name} ({at})")
                 yield entry, series
         if not found and not lacking:
             raise LoggingError("none of the runs can be read")
         if not found:
             hint = "It has no numbers." if metric in names else suggest(metric, names)
             raise ConfigError(f"no run has the metric {metric!r}. {hint}")
+        if restarted:
+            warn(
+                f"the steps of {metric} go back in {few(restarted)}. If that is a second training, "
+                "the two are mixed: they are read in step order, and averaged at the same step"
+            )
         if lacking:
             hint = f". If they have it under another name, give an alias, OLD={metric}. "
             hint = hint + suggest(metric, names_of_lacking) if names_of_lacking else ""
@@ -76,11 +84,25 @@ class MetricReader:
         return None
 
     def source_for(self, entry: Entry) -> str | None:
-        """The name of one of our backends does not apply to a tool that wrote no such files."""
-        run = entry.origin
-        if isinstance(run, ExternalRun) and self.source not in run.sources:
-            return None if any(other.manifest for other in self.listing.entries) else self.source
+        """A name that only our runs can have, such as `journal`, does not apply to other tools'."""
+        if entry.manifest is None and self.source not in SOURCES and self._has_ours:
+            return None
         return self.source
+
+    def with_the_source(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Without the runs of other tools that have no files of the kind that was asked for."""
+        lacking = {
+            entry.name: entry.origin.sources
+            for entry in entries
+            if isinstance(entry.origin, ExternalRun)
+            and self.source_for(entry) not in (None, *entry.origin.sources)
+        }
+        if lacking and len(lacking) == len(entries):
+            hint = suggest(str(self.source), {kind for own in lacking.values() for kind in own})
+            raise ConfigError(f"no run has the source {self.source!r}. {hint}")
+        if lacking:
+            warn(f"{few([*lacking])} have no source {self.source}, and are left out")
+        return [entry for entry in entries if entry.name not in lacking]
 
     def _candidates(self, entry: Entry, wanted: Callable[[str], bool]) -> Iterator[list[Series]]:
         """From the lowest rank and the fullest child first: a child may have a filter."""
@@ -97,6 +119,12 @@ class MetricReader:
                 names = stored.all_named(source)
             for name in names:
                 yield stored.series(name, wanted, own_files=source is not None)
+
+
+def _restart(series: Series) -> str | None:
+    """Words for the first place at which its steps go back."""
+    places = np.flatnonzero(np.diff(series.steps) < 0)
+    return "from {:,} to {:,}".format(*series.steps[places[0] :][:2]) if len(places) else None
 
 
 def not_ignored(entries: Sequence[Entry]) -> list[Entry]:

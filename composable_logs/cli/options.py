@@ -13,7 +13,7 @@ from composable_logs.analysis.entry import Entry, rank
 from composable_logs.analysis.index import Listing, scan
 from composable_logs.cli.tables import Format, shown
 from composable_logs.cli.terminal import track
-from composable_logs.core.errors import ConfigError, LoggingError, suggest
+from composable_logs.core.errors import ConfigError, LoggingError, few, suggest, warn
 from composable_logs.run.manifest import FILE_NAME, run_dirs
 
 if TYPE_CHECKING:
@@ -125,6 +125,9 @@ def _matching(entries: list[Entry], conditions: Sequence[str]) -> list[Entry]:
             raise ConfigError(f"the runs have no param {key!r}. {suggest(key, options)}")
         allowed = {*map(rank, words), *(rank(_parsed(word)) for word in words)}
         held = [shown(entry.params.get(key)) for entry in entries]
+        lacking = [e.name for e in entries if e.manifest is None and key not in e.params]
+        if lacking and rank(None) not in allowed:
+            warn(f"{few(lacking)} have no param {key}, so --where {condition} leaves them out")
         entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
         if not entries:
             raise ConfigError(f"no run has {condition}. {suggest(text, held)}")

@@ -10,14 +10,9 @@ from pathlib import Path
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.series import Series
 from composable_logs.external.events import read_events
+from composable_logs.external.monitors import is_monitor, is_one_seeds, read_monitors
 from composable_logs.external.run import ExternalRun, Wanted
-from composable_logs.external.tables import (
-    is_header,
-    is_monitor,
-    read_monitors,
-    read_table,
-    series_in,
-)
+from composable_logs.external.tables import is_header, read_table, series_in
 from composable_logs.formats import events
 from composable_logs.formats.metric_files import PARAMS_FILE
 from composable_logs.readers.file import FileReader, is_metric_row
@@ -54,6 +49,7 @@ def candidates(root: Path, *, beside_ours: bool) -> Iterator[Path]:
         yield root
     elif not beside_ours:
         yield from _plain_files(root, names)
+    yield from (root / name for name in filter(is_one_seeds, names))
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
         if is_folder and not os.path.isfile(os.path.join(entry.path, FILE_NAME)):
@@ -116,7 +112,7 @@ def _sources(
             found["csv"] = partial(_read_tables, own)
     if any(fnmatchcase(name, events.PATTERN) for name in names):
         found["tensorboard"] = partial(read_events, directory)
-    if monitors := [path for path in tables if is_monitor(path.name)]:
+    if monitors := [p for p in tables if is_monitor(p.name) and not is_one_seeds(p.name)]:
         found["monitor"] = partial(read_monitors, monitors)
     return found
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.external.events import logged_hparams
+from composable_logs.external.monitors import is_monitor, monitor_facts
 from composable_logs.external.run import ExternalRun
-from composable_logs.external.tables import is_monitor, monitor_facts
 from composable_logs.run import choices
 from composable_logs.run.params import plain_params
 from composable_logs.run.secrets import Secrets
@@ -22,6 +22,7 @@ from composable_logs.run.secrets import Secrets
 _HYDRA_LEVELS, _TOOL_LEVELS = 4, 2
 _FIELD = re.compile(r"\{([^{}]*)\}|\*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SUFFIX = re.compile(r"(\.monitor)?\.[ct]sv$", re.IGNORECASE)
 _RESOLVER = re.compile(r"\$\{(?=\s*[\w.]+\s*:)")
 
 
@@ -39,6 +40,17 @@ class Described:
     has_our_config: bool = False
     #: The directory above the part of the path that the pattern has matched.
     above_pattern: Path | None = None
+    #: The directory that these params are those of: Hydra's job, or what the pattern has matched.
+    job: Path | None = None
+
+
+class Match(NamedTuple):
+    """What a pattern has found in a path."""
+
+    params: dict[str, Any]
+    #: The path up to the end of the match, and up to its start.
+    place: Path
+    above: Path
 
 
 class Pattern:
@@ -46,7 +58,7 @@ class Pattern:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        parts = _FIELD.split(text.strip("/").removesuffix(".csv"))
+        parts = _FIELD.split(_SUFFIX.sub("", text.strip("/")))
         self._literals, self._fields = parts[::2], parts[1::2]
         self._keys = [key.strip() for key in self._fields if key is not None]
         is_sound = all(self._keys) and len(set(self._keys)) == len(self._keys) > 0
@@ -56,17 +68,14 @@ class Pattern:
             )
         self._depth = "".join(self._literals).count("/") + 1
 
-    def match(self, path: Path) -> tuple[dict[str, Any], Path] | None:
-        """The params, and the directory above. A match in which the seed is a number goes first."""
-        places = [
-            path if path.is_dir() else path.with_suffix(""),
-            *islice(path.parents, _TOOL_LEVELS),
-        ]
+    def match(self, path: Path) -> Match | None:
+        """A match in which the seed is a number goes first."""
+        places = [bare(path), *islice(path.parents, _TOOL_LEVELS)]
         for seed, place in product((r"\d+", "[^/]+?"), places):
             end = "/".join(place.parts[-self._depth :])
             if len(place.parts) > self._depth and (found := re.fullmatch(self._regex(seed), end)):
-                values = map(typed, found.groups())
-                return dict(zip(self._keys, values, strict=True)), place.parents[self._depth - 1]
+                params = dict(zip(self._keys, map(typed, found.groups()), strict=True))
+                return Match(params, place, place.parents[self._depth - 1])
         return None
 
     def _regex(self, seed: str) -> str:
@@ -76,6 +85,11 @@ class Pattern:
         ]
         pairs = zip(map(re.escape, self._literals), [*fields, ""], strict=True)
         return "".join(literal + one for literal, one in pairs)
+
+
+def bare(path: Path) -> Path:
+    """A file's path without `.csv`."""
+    return path if path.is_dir() else path.with_name(_SUFFIX.sub("", path.name) or path.name)
 
 
 def typed(text: str) -> Any:
@@ -92,11 +106,13 @@ def describe(run: ExternalRun, pattern: Pattern | None) -> Described:
     configs = (place / ".hydra/config.yaml" for place in above)
     if config := next(filter(Path.is_file, configs), None):
         found = _from_hydra(config)
+        found.job = config.parents[1]
     else:
         found = Described(plain_params(next(filter(None, _in_files(run)), {}) if is_dir else {}))
     given = dict(run.cells)
     if pattern and (matched := pattern.match(run.path)):
-        given, found.above_pattern = matched[0] | given, matched[1]
+        given, found.above_pattern = matched.params | given, matched.above
+        found.job = max(found.job or matched.place, matched.place, key=lambda job: len(job.parts))
     for key, value in plain_params(given).items():
         if key in run.cells or not (key in found.params or key in found.choices):
             found.params[key] = value

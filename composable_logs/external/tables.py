@@ -1,10 +1,8 @@
 """Other tools' CSV files, as series."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, series_name
 from composable_logs.core.series import Series
 from composable_logs.external.run import Wanted
 from composable_logs.formats.cells import GUARD
-from composable_logs.readers.sheet import MOST_LINES_ABOVE, IsFirst, in_one_case, plain, read_sheet
+from composable_logs.readers.sheet import IsFirst, in_one_case, plain, read_sheet
 
 #: The titles that a column of steps may have, by preference, each with its axis.
 STEP_TITLES = {
@@ -30,9 +28,9 @@ STEP_TITLES = {
 }
 #: Those of a column that tells the runs in one file apart.
 RUN_TITLES = ("seed", "run")
-_WALL_TIME_TITLES = ("wall_time", "_timestamp")
+WALL_TIME_TITLES = ("wall_time", "_timestamp")
 _GAPS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
-_MONITOR_NAMES = {"r": "episode/return", "l": "episode/length"}
+MONITOR_SUFFIX = "monitor.csv"
 _LIKE_A_NUMBER = re.compile(r"[-+−(]?[\d.,'’\s]*\d[%)]?")  # noqa: RUF001
 
 
@@ -41,6 +39,7 @@ class Table:
 
     def __init__(self, path: Path, columns: dict[str, NDArray[Any]], rows: NDArray[Any]) -> None:
         self.path, self.columns, self._rows = path, columns, rows
+        self._whole, self._is_text = self, dict[str, bool]()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -52,13 +51,20 @@ class Table:
 
     def only(self, rows: NDArray[Any]) -> "Table":
         columns = {title: column[rows] for title, column in self.columns.items()}
-        return Table(self.path, columns, self._rows[rows])
+        part = Table(self.path, columns, self._rows[rows])
+        part._whole = self._whole
+        return part
 
     def filled(self, title: str) -> NDArray[np.bool_]:
         return ~np.isin(self.columns[title], _GAPS)
 
     def is_text(self, title: str) -> bool:
         """Whether most of its cells are words. A few in a column of numbers are a mistake."""
+        if title not in (known := self._whole._is_text):
+            known[title] = self._whole._has_mostly_words(title)
+        return known[title]
+
+    def _has_mostly_words(self, title: str) -> bool:
         cells = self.columns[title][self.filled(title)][:200]
         words = sum(not (is_number(cell) or _LIKE_A_NUMBER.fullmatch(cell)) for cell in cells)
         return 2 * words > len(cells)
@@ -105,10 +111,11 @@ def read_table(path: Path) -> Table:
 
 @lru_cache(maxsize=1)
 def _read_table(path: Path, *version: int) -> Table:
-    return _table(path, is_header, "header with a column such as step, timesteps, epoch or seed")
+    first = "header with a column such as step, timesteps or epoch; or, for final scores, seed"
+    return table_in(path, is_header, first)
 
 
-def _table(path: Path, is_first: IsFirst, first: str) -> Table:
+def table_in(path: Path, is_first: IsFirst, first: str) -> Table:
     data = path.read_bytes()
     sheet = read_sheet(data, path, is_first, first)
     header, cells, rows = sheet.cells[0].tolist(), sheet.cells[1:], sheet.rows[1:]
@@ -116,7 +123,7 @@ def _table(path: Path, is_first: IsFirst, first: str) -> Table:
     titles = [title.removeprefix(GUARD) for title in titles]
     if doubled := next((t for t in titles if t and titles.count(t) > 1), None):
         raise LoggingError(f"{path} has two columns with the title {doubled!r}")
-    is_a_tools = path.name in ("progress.csv", "metrics.csv") or is_monitor(path.name)
+    is_a_tools = path.name in ("progress.csv", "metrics.csv") or path.name.endswith(MONITOR_SUFFIX)
     # These tools end every row, and some spreadsheets leave the last line end out.
     is_as_written = is_a_tools and sheet.separator == "," and data[:1] != b"\xef"
     if is_as_written and len(rows) and not data.endswith((b"\n", b"\r")):
@@ -127,7 +134,7 @@ def _table(path: Path, is_first: IsFirst, first: str) -> Table:
 
 def series_in(table: Table, wanted: Wanted, scope: str = DEFAULT_SCOPE) -> list[Series]:
     """A series for each column. In a table of final scores, which has no steps, they are at 0."""
-    step_title, time_title = table.title([*STEP_TITLES]), table.title(_WALL_TIME_TITLES)
+    step_title, time_title = table.title([*STEP_TITLES]), table.title(WALL_TIME_TITLES)
     axis = STEP_TITLES[plain(step_title)] if step_title else DEFAULT_AXIS
     if step_title and not (has_step := table.filled(step_title)).all():
         warn(f"{(~has_step).sum()} rows of {table.path} have no {step_title}, and are left out")
@@ -140,10 +147,10 @@ def series_in(table: Table, wanted: Wanted, scope: str = DEFAULT_SCOPE) -> list[
         return split_series(title) if is_sb3s else (scope, axis, title)
 
     titles = [title for title in table.columns if title not in (step_title, time_title)]
-    return list(_series(table, titles, key_of, wanted, steps, times))
+    return list(columns_as_series(table, titles, key_of, wanted, steps, times))
 
 
-def _series(
+def columns_as_series(
     table: Table,
     titles: Sequence[str],
     key_of: Callable[[str], tuple[str, str, str]],
@@ -156,55 +163,3 @@ def _series(
         if wanted(series_name(scope, name)) and (filled := table.filled(title)).any():
             values = table.columns[title] if table.is_text(title) else table.numbers(title)
             yield Series(scope, axis, name, steps[filled], times[filled], values[filled])
-
-
-# Stable-Baselines3's monitor files
-
-
-def is_monitor(name: str) -> bool:
-    return name.endswith("monitor.csv")
-
-
-def monitor_facts(path: Path) -> dict[str, Any]:
-    """`t_start` and `env_id`, from the comment on top. A spreadsheet may have split it."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = "".join(islice(file, MOST_LINES_ABOVE))
-    facts: dict[str, Any] = {}
-    if found := re.search(r"t_start\W+(\d+(?:[.,]\d+)?)", text):
-        facts["t_start"] = json.loads(found[1].replace(",", "."))
-    if (found := re.search(r'env_id"+:\s*"+([^"]+)"', text)) and found[1] != "None":
-        facts["env_id"] = found[1]
-    return facts
-
-
-def read_monitors(paths: Sequence[Path], wanted: Wanted) -> list[Series]:
-    """The episodes of all environments in time order, at the running total of their lengths."""
-
-    def is_first(cells: list[str]) -> bool:
-        return {"r", "l", "t"} <= set(map(plain, cells))
-
-    def key_of(title: str) -> tuple[str, str, str]:
-        return DEFAULT_SCOPE, DEFAULT_AXIS, _MONITOR_NAMES.get(title, f"episode/{title}")
-
-    tables = [_table(path, is_first, "header r,l,t") for path in paths if path.stat().st_size]
-    if not tables:
-        return []
-    starts = [monitor_facts(table.path).get("t_start", 0.0) for table in tables]
-    times = np.concatenate(
-        [start + t.numbers("t") for start, t in zip(starts, tables, strict=True)]
-    )
-    order = np.argsort(times, kind="stable")
-    steps = np.empty(len(times), np.int64)
-    steps[order] = np.concatenate([table.whole_numbers("l") for table in tables])[order].cumsum()
-    parts: dict[str, list[Series]] = {}
-    for table, end in zip(tables, np.cumsum([*map(len, tables)]), strict=True):
-        own, titles = slice(end - len(table), end), [t for t in table.columns if t != "t"]
-        for series in _series(table, titles, key_of, wanted, steps[own], times[own]):
-            parts.setdefault(series.name, []).append(series)
-    return [_in_step_order(pieces) for pieces in parts.values()]
-
-
-def _in_step_order(pieces: Sequence[Series]) -> Series:
-    steps, times, values = map(np.concatenate, zip(*(piece[3:] for piece in pieces), strict=True))
-    order = np.argsort(steps, kind="stable")
-    return Series(*pieces[0][:3], steps[order], times[order], values[order])

@@ -77,3 +77,26 @@ def test_a_file_a_run_and_a_file_a_scope():
     support.write("run/train.csv", "step,reward\n1,2\n")
     support.write("run/eval.csv", "step,reward\n1,3\n")
     assert support.points("run") == {"train/reward": [(1, 2)], "eval/reward": [(1, 3)]}
+
+
+@pytest.mark.parametrize("header", ["seed,lr,step", "run,lr,epoch"])
+def test_a_number_between_the_seed_and_the_step_is_a_param(header):
+    support.write("a.csv", f"{header},loss\n0,0.1,1,1\n1,0.1,1,3\n0,0.2,1,5\n1,0.2,1,7\n")
+    found = cl.load_sweep("a.csv").summary("loss", by="lr")[["lr", "mean"]]
+    assert found.to_numpy().tolist() == [[0.1, 2], [0.2, 6]]
+
+
+def test_rows_that_are_averaged_are_counted():
+    support.write("sparse.csv", "step,loss,acc\n1,2,\n1,,0.5\n")
+    assert support.points("sparse.csv") == {"loss": [(1, 2)], "acc": [(1, 0.5)]}
+    support.write("a.csv", "seed,step,lr,loss\n0,1,0.1,1\n0,1,0.2,5\n")
+    with pytest.warns(cl.LoggingWarning, match="1 rows .* repeat another's seed, step"):
+        cl.load_sweep("a.csv")
+
+
+def test_words_among_final_scores():
+    support.write("a.csv", "seed,score,notes\n0,1,\n1,3,rerun\n2,diverged,\n")
+    with pytest.warns(cl.LoggingWarning, match="row 4: 'diverged' under 'score' is not a number"):
+        assert cl.load_sweep("a.csv").summary("score")[["n", "mean"]].to_numpy().tolist() == [
+            [2, 2]
+        ]

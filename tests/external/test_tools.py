@@ -124,6 +124,10 @@ def test_lightning_with_its_hparams():
         run = f"{root}/lightning_logs/version_3"
         assert support.points(run)["train/loss"] == [(0, 1), (1, 3), (2, 5)]
         assert cl.load_run(run).params["shape"] == [1, 2]
+    both = cl.load_sweep(".")
+    assert both.runs.run.tolist() == [f"csv/lightning_logs/version_{n}" for n in range(4)]
+    assert both.summary("train/loss", by="lr").n.tolist() == [2, 2]
+    assert cl.load_sweep(".", "tensorboard").series("train/loss").wall_time.notna().all()
 
 
 def test_d3rlpy():
