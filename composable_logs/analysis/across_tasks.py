@@ -1,5 +1,6 @@
 """Methods compared across tasks: their normalised scores, and the tables that come of them."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from composable_logs.analysis import stratified
+from composable_logs.analysis.best import looks_like_a_loss
 from composable_logs.analysis.comparison import Comparison, Score
 from composable_logs.analysis.entry import listed, picker, rank
 from composable_logs.analysis.estimates import Floats
@@ -64,6 +66,7 @@ def methods_of(
             warn(f"{method.name} has no run of the task {few(missing)}, and is judged without it")
         _warn_of_missing_seeds(method, listed(comparison.over))
         _warn_of_different_code(method)
+    _warn_of_direction(metric, scoring, sorted({task for m in found for task in m.runs}), ranges)
     if ranges is None:
         _warn_of_raw_scores(found)
     return found
@@ -135,7 +138,10 @@ def _warn_of_missing_seeds(method: Method, over: Sequence[str]) -> None:
             which = f", without {'/'.join(over)} {few(names)}" if is_known else ""
             short.append(f"{task} ({len(runs)}{which})")
     if short:
-        warn(f"{method.name} has {len(most)} runs of some tasks, and fewer of {few(short)}")
+        warn(
+            f"{method.name} has {len(most)} runs of some tasks, and fewer of {few(short)}. Those "
+            "weigh less in its IQM, optimality gap and profile"
+        )
 
 
 def _warn_of_different_code(method: Method) -> None:
@@ -146,6 +152,22 @@ def _warn_of_different_code(method: Method) -> None:
         warn(f"the runs of {method.name} were made by different code: the commits {few(commits)}")
     elif len({a.get("diff_digest") for a in attempts if a.get("git_dirty") is not None}) > 1:
         warn(f"the runs of {method.name} were made by different code: uncommitted changes differ")
+
+
+def _warn_of_direction(
+    metric: str, scoring: Scoring, tasks: Sequence[str], ranges: Ranges | None
+) -> None:
+    """A high score is good, so a loss has to be turned round by its range."""
+    rising = [task for task in tasks if not ranges or operator.lt(*ranges.of(task))]
+    if rising and (looks_like_a_loss(metric) or scoring.value == "min"):
+        warn(
+            f"a high {metric} counts as good on {few(rising)}. If low is better, give each task's "
+            "worse score first in `normalize`"
+        )
+    elif rising and (falling := [task for task in tasks if task not in rising]):
+        warn(
+            f"by `normalize`, a low {metric} is good on {few(falling)}, and a high one on the rest"
+        )
 
 
 def _warn_of_raw_scores(methods: Sequence[Method]) -> None:

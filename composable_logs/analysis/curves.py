@@ -88,7 +88,7 @@ def curves_of(comparison: Comparison, metric: str, shaping: Shaping) -> list[Cur
 def _points(
     comparison: Comparison, metric: str, shaping: Shaping
 ) -> Iterator[tuple[int, Entry, Series, _Points]]:
-    timeless, stepless = [], []
+    timeless, stepless, spoilt = [], [], []
     for number, entry, series in comparison.series(metric):
         if entry.manifest is None and not series.steps.any():
             stepless.append(entry.name)
@@ -96,8 +96,12 @@ def _points(
         places = seconds_trained(entry, series) if shaping.by_time else series.steps
         if not (is_known := np.isfinite(places)).all():
             timeless.append(entry.name)
+        if not np.isfinite(series.values).all():
+            spoilt.append(entry.name)
         if is_known.any():
             yield number, entry, series, _Points(places[is_known], series.values[is_known])
+    if spoilt:
+        warn(f"{metric} is at times NaN or infinite in {few(spoilt)}. There the curve has a gap")
     if stepless:
         warn(f"{few(stepless)} have only a final {metric}, with no steps, and so no curve")
     if timeless:

@@ -61,7 +61,9 @@ def grouped(
         # One that also tells runs of the same seed apart stands for a choice, and stays.
         keys = [key for key in keys if key in rest or not decided(entries, key, [*rest, *seeds])]
     if tasks:
-        keys = [*apart_from_tasks(entries, [k for k in keys if k not in tasks], tasks), *tasks]
+        kept = [*apart_from_tasks(entries, [k for k in keys if k not in tasks], tasks), *tasks]
+        _warn_of_hidden(entries, [key for key in keys if key not in kept], kept, tasks)
+        keys = kept
     groups = _split(entries, keys)
     if len(groups) == len(entries) and len({*map(picker(seeds), entries)}) > 1:
         warn(
@@ -69,6 +71,24 @@ def grouped(
             f"{', '.join(folded(entries, keys))} do not matter, name those that do with `by`"
         )
     return groups
+
+
+def _warn_of_hidden(
+    entries: Sequence[Entry], hidden: Sequence[str], kept: Sequence[str], tasks: Sequence[str]
+) -> None:
+    """A setting that was tuned for each method and task may also have given one an easier task."""
+    typed, found = {key for entry in entries for key in entry.typed}, list[str]()
+    for task in _split(entries, tasks):
+        for key in (key for key in folded(task.entries, [*kept, *hidden]) if key in hidden):
+            values = [entry.params[key] for entry in task.entries if key in entry.params]
+            # Other text is mostly a name that is made of the method's and the task's.
+            if len({*map(rank, values)}) > 1 and (key in typed or not isinstance(values[0], str)):
+                found.append(key)
+    if found:
+        warn(
+            f"on the same {', '.join(tasks)}, the groups also differ in {few(listed(found))}. That "
+            "counts as tuned for each, and is not shown unless it is in `by`"
+        )
 
 
 def _split(entries: Sequence[Entry], keys: Sequence[str]) -> list[Group]:

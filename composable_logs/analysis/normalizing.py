@@ -15,7 +15,13 @@ from composable_logs.external.tables import is_number
 from composable_logs.readers.sheet import plain, read_sheet
 
 Normalize: TypeAlias = Mapping[Any, Any] | PathText
-_TITLES = (("low", "high"), ("random", "human"), ("min", "max"), ("random", "expert"))
+_TITLES = (
+    ("low", "high"),
+    ("random", "human"),
+    ("min", "max"),
+    ("random", "expert"),
+    ("worst", "best"),
+)
 _MOST_BYTES = 1 << 24
 
 
@@ -95,8 +101,9 @@ def _in_csv(path: Path) -> Iterator[tuple[Any, Any]]:
     used = [
         i for i, title in enumerate(header) if title != "" or not all(map(is_number, rows[:, i]))
     ]
+    task = next((i for i in used if not any(map(is_number, rows[:, i]))), used[0])
     for row in rows:
-        yield row[used[0]], {header[i]: row[i] for i in used[1:]}
+        yield row[task], {header[i]: row[i] for i in used if i != task}
 
 
 def _in_yaml(path: Path) -> Iterator[tuple[Any, Any]]:

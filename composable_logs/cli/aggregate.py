@@ -22,6 +22,7 @@ from composable_logs.cli.comparing import (
     WhichValue,
     Width,
     is_figure,
+    only_one,
 )
 from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import (
@@ -58,7 +59,7 @@ _RESULTS = {Kind.improvement: "Probability of improvement", Kind.profile: "Share
 
 
 def aggregate(
-    metric: Metric,
+    metrics: Metric,
     tasks: Annotated[
         list[str],
         Option(
@@ -115,6 +116,7 @@ def aggregate(
     from composable_logs.analysis.normalizing import Ranges
     from composable_logs.analysis.scoring import Scoring
 
+    metric = only_one(metrics)
     figures = [path for path in output or () if is_figure(path)]
     tables: list[Path | None] = [p for p in output if p not in figures] if output else [None]
     formats = [format_for(form, path) for path in tables]
@@ -195,7 +197,8 @@ def _long(
         about = _cells(result.of, keys, labels) if is_pairs else [result.of]
         found = [_spread(result)] if in_one_cell else [result.value, *_bounds(result)]
         rows.append([*_cells(result.method, keys, labels), *about, *found])
-    middle = [f"other.{title}" for title in params] if is_pairs else [own]
+    other = "against " if in_one_cell else "other."
+    middle = [f"{other}{title}" for title in params] if is_pairs else [own]
     return Table([*params, *middle, *figures], rows, [own, *figures])
 
 

@@ -6,7 +6,7 @@ from typer import Option
 
 from composable_logs.analysis.entry import titles, varying
 from composable_logs.analysis.folding import folded
-from composable_logs.cli.comparing import Metric, WhichMode, mode_for
+from composable_logs.cli.comparing import Metric, WhichMode, mode_for, only_one
 from composable_logs.cli.options import (
     Alias,
     Form,
@@ -24,7 +24,7 @@ from composable_logs.core.errors import printable
 
 
 def best(
-    metric: Metric,
+    metrics: Metric,
     roots: Roots = None,
     mode: WhichMode = None,
     where: Where = None,
@@ -41,6 +41,7 @@ def best(
     """Find the best value of a metric: its run, its step and its checkpoint."""
     from composable_logs.analysis.best import best_points
 
+    metric = only_one(metrics)
     is_plain = format_for(form, output) == "table" and output is None
     listing = select(roots, where, alias, pattern)
     reader, chosen = reader_of(listing, source), mode_for(metric, mode)

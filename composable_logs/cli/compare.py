@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import BadParameter, Option
@@ -27,7 +28,6 @@ from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import (
     Alias,
     Form,
-    Output,
     Pattern,
     Roots,
     Source,
@@ -80,7 +80,10 @@ def compare(
     label: Label = None,
     form: Form = None,
     digits: Digits = 4,
-    output: Output = None,
+    output: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", help="A file, whose ending chooses the format. May be repeated."),
+    ] = None,
 ) -> None:
     """Compare runs on a metric: a row for each setting, with a 95% interval across seeds."""
     from composable_logs.analysis.comparison import Comparison
@@ -88,7 +91,8 @@ def compare(
     from composable_logs.analysis.groups import warn_of_pooled_tasks
     from composable_logs.analysis.scoring import Scoring
 
-    chosen_format = format_for(form, output)  # a slip should not cost a long read
+    paths: Sequence[Path | None] = output or [None]
+    formats = [format_for(form, path) for path in paths]  # a slip should not cost a long read
     scoring, metrics = Scoring.checked(value.value, last, at), listed(metric)
     if mode and len(mode) not in (1, len(metrics)):
         raise BadParameter("give it once, or once for each metric", param_hint="--mode")
@@ -110,18 +114,17 @@ def compare(
             known = {0: 0, 1: 1}.get(len(scores), 4)
             figures = [*found[:known], *[None] * (4 - known)]
             cells.append(_Cell(group.params, name, len(scores), figures))
-    if is_for_people(chosen_format) and (columns or len(metrics) > 1):
-        modes: Sequence[Mode | None] = mode * len(metrics) if mode else [None] * len(metrics)
-        has_bold = chosen_format != "table"
-        best = {
-            m: mode_for(m, one, value) for m, one in zip(metrics, modes, strict=False) if has_bold
-        }
-        table = _wide(cells, comparison, labels, best, is_symmetric=statistic is Statistic.mean)
-    else:
-        keys = comparison.shown_keys if is_for_people(chosen_format) else comparison.keys
-        table = _long(cells, [*keys, *comparison.tasks], labels, statistic)
-    table.digits = digits
-    table.write(form, output)
+    modes: Sequence[Mode | None] = mode * len(metrics) if mode else [None] * len(metrics)
+    for path, chosen in zip(paths, formats, strict=True):
+        if is_for_people(chosen) and (columns or len(metrics) > 1):
+            in_bold = zip(metrics, modes, strict=False) if chosen != "table" else ()
+            best = {name: mode_for(name, one, value) for name, one in in_bold}
+            table = _wide(cells, comparison, labels, best, is_symmetric=statistic is Statistic.mean)
+        else:
+            keys = comparison.shown_keys if is_for_people(chosen) else comparison.keys
+            table = _long(cells, [*keys, *comparison.tasks], labels, statistic)
+        table.digits = digits
+        table.write(form, path)
 
 
 def _long(
@@ -164,11 +167,11 @@ def _wide(
         row: [*(labels.value(key, own[0].params[key]) for key in keys), _count(own)]
         for row, own in sorted(rows.items())
     }
-    head = [*map(labels.name, keys), "n"]
+    head = [("", title) for title in (*map(labels.name, keys), "n")]
     for _, column in sorted(columns.items()):
         params, metric, _, _ = next(iter(column.values()))
         name = labels.name(metric) * (len(metrics) > 1)
-        head.append(" ".join(filter(None, [labels.heading(params, tasks), name])))
+        head.append((labels.heading(params, tasks), name))
         best = _best([cell.figures[0] for cell in column.values()], modes.get(metric))
         for row, line in table.items():
             centre, _, low, high = column[row].figures if row in column else [None] * 4
@@ -176,7 +179,8 @@ def _wide(
                 None if centre is None else Spread(centre, low, high, is_symmetric, centre == best)
             )
             line.append(spread)
-    return Table(head, list(table.values()))
+    on_one_line = [" ".join(filter(None, title)) for title in head]
+    return Table(on_one_line, list(table.values()), stacked=head if any(map(all, head)) else ())
 
 
 def _values(cell: _Cell, keys: Sequence[str]) -> tuple[Any, ...]:

@@ -28,8 +28,9 @@ class Statistic(StrEnum):
     iqm = "iqm"
 
 
+#: A list, so that a second one can be refused: other commands take several.
 Metric = Annotated[
-    str, Option("--metric", "-m", help="A series, such as test/reward.", show_default=False)
+    list[str], Option("--metric", "-m", help="A series, such as test/reward.", show_default=False)
 ]
 Metrics = Annotated[
     list[str],
@@ -82,6 +83,12 @@ Width = Annotated[
     float | None,
     Option(min=2, max=40, metavar="INCHES", help="The figure's width.", show_default="3.3, or 6.9"),
 ]
+
+
+def only_one(metrics: Sequence[str]) -> str:
+    if len(set(metrics)) > 1:
+        raise BadParameter("this command takes one metric", param_hint="--metric")
+    return metrics[0]
 
 
 def mode_for(metric: str, mode: Mode | None, value: Value = Value.last) -> Mode:

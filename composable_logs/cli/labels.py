@@ -27,6 +27,8 @@ class Labels:
                 hint = suggest(option[: ends[0]], (name for name in known if "=" not in name))
                 raise ConfigError(f"--label {option} names no param, value or metric. {hint}")
             self._new[option[:end]] = option[end + 1 :]
+        #: The params of which some value has a label.
+        self._named = {k for k, v in pairs if v in self._new or f"{k}={v}" in self._new}
 
     def __bool__(self) -> bool:
         return bool(self._new)
@@ -40,13 +42,16 @@ class Labels:
         return self._new.get(f"{key}={text}", self._new.get(text, value))
 
     def pairs(self, params: Mapping[str, Any], keys: Sequence[str]) -> str:
-        """Such as `algo=ppo, lr=0.1`. A value that has a label stands without its key."""
+        """Such as `algo=ppo, lr=0.1`. A label stands without its key, and so do names beside it."""
         parts = []
         for key in (key for key in keys if params[key] is not None or len(keys) == 1):
             label = self.value(key, params[key])
-            parts.append(
-                f"{self.name(key)}={_cut(shown(label))}" if label is params[key] else label
-            )
+            if label is not params[key]:
+                parts.append(label)
+            elif key in self._named and isinstance(label, str):
+                parts.append(_cut(shown(label)))
+            else:
+                parts.append(f"{self.name(key)}={_cut(shown(label))}")
         return ", ".join(filter(None, parts))
 
     def heading(self, params: Mapping[str, Any], keys: Sequence[str]) -> str:

@@ -131,6 +131,10 @@ def _matching(entries: list[Entry], conditions: Sequence[str]) -> list[Entry]:
         entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
         if not entries:
             raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
+        met = {rank(entry.params.get(key)) for entry in entries}
+        for word in text.split(",") if met.isdisjoint([rank(text), rank(_parsed(text))]) else ():
+            if met.isdisjoint([rank(word), rank(_parsed(word))]):
+                warn(f"no run has {key}={word}. {suggest(word, held)}")
     return entries
 
 

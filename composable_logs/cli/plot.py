@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from composable_logs.analysis.comparison import Comparison
     from composable_logs.analysis.curves import Curve
 
-#: Up to so many panels, each metric has a row of its own.
 _MOST_IN_A_ROW = 5
 _TIME_UNITS = ((3600, "h"), (60, "min"), (1, "s"))
 
@@ -144,13 +143,12 @@ def plot(
         for name, own in found.items()
         for task in sorted(by_task)
     ]
-    has_rows = len(metrics) > 1 and 1 < len(by_task) <= _MOST_IN_A_ROW
     with page.look():
         figure = curves.draw(
             drawn,
             texts,
             f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
-            columns=len(by_task) if has_rows else None,
+            columns=_in_a_row(list(by_task), len(metrics)),
             width=width,
             title=title,
             log_y=log_y,
@@ -170,6 +168,13 @@ def check_styles(count: int) -> None:
             f"{count} curves cannot be told apart, and {len(STYLES)} is the most. "
             "Choose some with --where, or join them with --by"
         )
+
+
+def _in_a_row(tasks: Sequence[tuple[Any, ...]], metrics: int) -> int | None:
+    """A row for each metric; or a column for each value of the last of several `--panels`."""
+    rows, columns = len({task[:-1] for task in tasks}), len({task[-1:] for task in tasks})
+    is_a_grid = rows * columns == len(tasks) and rows * metrics > 1
+    return columns if is_a_grid and 1 < columns <= _MOST_IN_A_ROW else None
 
 
 def _values(params: dict[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from composable_logs.cli import latex
 from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import ConfigError, printable
 from composable_logs.formats import cells
@@ -30,17 +31,6 @@ class Format(StrEnum):
 
 _SUFFIXES = {".txt": "table", ".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _SHORTEST_TEXT = 14
-_NUMBER = re.compile(r"-?(\d+(\.\d+)?(e[+-]\d+)?|inf)")
-_LATEX = {
-    **{special: f"\\{special}" for special in "&%$#_{}"},
-    **{special: f"{{{special}}}" for special in "[]*`"},  # `\\` takes a [ or * as its own
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
 
 
 def shown(value: Any) -> str:
@@ -94,6 +84,8 @@ class Table:
     #: The columns of results, which people see with `digits` significant digits.
     rounded: Collection[str] = ()
     digits: int = 4
+    #: The titles on two lines, for a format that can set a heading above several columns.
+    stacked: Sequence[tuple[str, str]] = ()
 
     def write(self, form: Format | None = None, path: Path | None = None) -> None:
         text = getattr(self, format_for(form, path))()
@@ -172,16 +164,15 @@ class Table:
         return "\n".join(f"| {' | '.join(line)} |" for line in (head, rule, *rows))
 
     def latex(self) -> str:
-        def line(values: Sequence[Any], texts: Sequence[str]) -> str:
-            return " & ".join(map(_latex_cell, values, texts)) + r" \\"
-
         columns = "".join("lr"[right] for right in self._numeric())
-        head = line(self.titles, [*map(printable, self.titles)])
+        upper, lower = zip(*self.stacked, strict=True) if self.stacked else ((), self.titles)
+        rows = zip(self.rows, self._texts(), strict=True)
         body = [
             r"\toprule",
-            head,
+            *(latex.spanning([*map(printable, upper)]) if upper else ()),
+            latex.row([latex.text(printable(title)) for title in lower]),
             r"\midrule",
-            *map(line, self.rows, self._texts()),
+            *(latex.row([*map(_latex_cell, row, texts)]) for row, texts in rows),
             r"\bottomrule",
         ]
         return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"])
@@ -252,14 +243,5 @@ def _rounded(value: float, digits: int) -> str:
 
 def _latex_cell(value: Any, text: str) -> str:
     if isinstance(value, Spread):
-        numbers = _NUMBER.sub(lambda found: _latex_number(found[0]), text)
-        numbers = numbers.replace("±", r"\pm").replace(" [", r"\;[").replace("nan", r"\mathrm{nan}")
-        return rf"$\mathbf{{{numbers}}}$" if value.is_best else f"${numbers}$"
-    if not _is_number(value) or value != value:
-        return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(c, c) for c in text))
-    return f"${_latex_number(text)}$"
-
-
-def _latex_number(text: str) -> str:
-    number, _, exponent = text.partition("e")
-    return number.replace("inf", r"\infty") + (rf"\times10^{{{int(exponent)}}}" if exponent else "")
+        return latex.numbers(text, bold=value.is_best)
+    return latex.numbers(text) if _is_number(value) and value == value else latex.text(text)

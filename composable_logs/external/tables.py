@@ -30,6 +30,7 @@ STEP_TITLES = {
 RUN_TITLES = ("seed", "run")
 WALL_TIME_TITLES = ("wall_time", "_timestamp")
 _GAPS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
+_TOTALS = ("total", "totals", "grand_total")
 MONITOR_SUFFIX = "monitor.csv"
 _LIKE_A_NUMBER = re.compile(r"[-+−(]?[\d.,'’\s]*\d[%)]?")  # noqa: RUF001
 
@@ -123,6 +124,10 @@ def table_in(path: Path, is_first: IsFirst, first: str) -> Table:
     titles = [title.removeprefix(GUARD) for title in titles]
     if doubled := next((t for t in titles if t and titles.count(t) > 1), None):
         raise LoggingError(f"{path} has two columns with the title {doubled!r}")
+    if len(rows) > 1 and plain(last := cells[-1, 0]) in _TOTALS and last not in cells[:-1, 0]:
+        raise LoggingError(
+            f"{path}, row {rows[-1]}: {last!r} under {titles[0]!r} is no run's. Take out totals"
+        )
     is_a_tools = path.name in ("progress.csv", "metrics.csv") or path.name.endswith(MONITOR_SUFFIX)
     # These tools end every row, and some spreadsheets leave the last line end out.
     is_as_written = is_a_tools and sheet.separator == "," and data[:1] != b"\xef"

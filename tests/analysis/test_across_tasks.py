@@ -102,7 +102,8 @@ def test_a_missing_task_and_a_missing_seed():
     with pytest.warns(cl.LoggingWarning) as caught:
         found = cl.load_sweep("logs").aggregate("score", "env")
     assert [str(warning.message) for warning in caught] == [
-        "algo=a has 2 runs of some tasks, and fewer of y (1, without seed 1)",
+        "algo=a has 2 runs of some tasks, and fewer of y (1, without seed 1). "
+        "Those weigh less in its IQM, optimality gap and profile",
         "algo=b has no run of the task y, and is judged without it",
     ]
     assert found.value[0] == 1.25
@@ -112,7 +113,8 @@ def test_a_setting_that_was_tuned_for_each_task_makes_no_further_method():
     for seed in range(2):
         for algo, env, lr in (("a", "x", 1), ("a", "y", 2), ("b", "x", 2), ("b", "y", 3)):
             run(lr, algo=algo, env=env, lr=lr, seed=seed)
-    found = cl.load_sweep("logs").aggregate("score", "env").query("statistic == 'mean'")
+    with pytest.warns(cl.LoggingWarning, match="also differ in lr"):
+        found = cl.load_sweep("logs").aggregate("score", "env").query("statistic == 'mean'")
     assert found[["algo", "value"]].to_numpy().tolist() == [["a", 1.5], ["b", 2.5]]
 
 
@@ -171,7 +173,7 @@ def test_raw_returns_get_a_warning():
     ("kind", "call", "texts"),
     [
         ("scores", "aggregate", ["IQM", "Optimality gap", "Ours"]),
-        ("improvement", "improvement", ["Ours &gt; algo=b"]),
+        ("improvement", "improvement", ["Ours &gt; b"]),
         ("profile", "profile", ["Share of runs above it", "Ours"]),
     ],
 )

@@ -34,6 +34,7 @@ def copied_runs(monkeypatch):
         log.close()
     log = support.manager(root_dir="cluster/sweep", params=params | {"seed": 3}, tags=[NAME])
     log.log({"loss": 1}, 1)
+    log.log({"reward": 0}, 1, scope="test")
     support.crash(log)
     with support.manager("csv", "tensorboard", root_dir="cluster/logs") as log:
         log.log({NAME: 1}, 1)

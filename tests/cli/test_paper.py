@@ -67,7 +67,7 @@ def test_panels_share_their_colours_and_one_legend(sweep, cli, figures):
     assert [axes.get_title() for axes in figure.axes] == ["x", "y", "z"] * 2
     assert [axes.get_ylabel() for axes in figure.axes] == ["score", "", "", "loss", "", ""]
     (legend,) = figure.legends
-    assert [text.get_text() for text in legend.get_texts()] == ["Ours", "algo=b"]
+    assert [text.get_text() for text in legend.get_texts()] == ["Ours", "b"]
     ours, other = (line.get_color() for line in legend.get_lines())
     drawn = [{line.get_color(): line.get_ydata()[-1] for line in a.lines} for a in figure.axes[:3]]
     assert drawn == [{ours: 20, other: 10}, {ours: 1, other: 2}, {other: 3}]
@@ -96,6 +96,56 @@ def test_each_run_behind_its_mean(sweep, cli, figures):
 def test_slips_are_named(cli, make_run, options, message, code):
     make_run(1, env="x", metric="score")
     assert re.search(message, cli("plot", "-m", "test/score", *options, code=code).err)
+
+
+def test_two_metrics_under_each_task_and_greek_in_latex(sweep, cli):
+    options = "-m", "score", "-m", "loss", "--columns", "env", "--where", "env=x,y", "--mode", "max"
+    cli("compare", *options, "--label", "a=TD(λ) ≥ $x$", "-o", "a.tex", "-o", "a.md")
+    assert cells(Path("a.md").read_text())[0][2:] == ["x score", "x loss", "y score", "y loss"]
+    _, _, upper, rules, lower, _, first, *_ = Path("a.tex").read_text().splitlines()
+    assert upper == r"\multicolumn{2}{c}{} & \multicolumn{2}{c}{x} & \multicolumn{2}{c}{y} \\"
+    assert rules == r"\cmidrule(lr){3-4} \cmidrule(lr){5-6}"
+    assert lower == r"algo & n & score & loss & score & loss \\"
+    assert first.startswith(r"TD(\ensuremath{\lambda}) \ensuremath{\geq} \$x\$ & ")
+
+
+def test_two_params_make_rows_and_columns_of_panels(cli, make_run, figures):
+    for env in "xyz":
+        for lr in (1, 2):
+            make_run(1, env=env, lr=lr, metric="score")
+    cli("plot", "-m", "test/score", "--panels", "env", "--panels", "lr")
+    assert figures[0].axes[0].get_gridspec().get_geometry() == (3, 2)
+
+
+def test_a_setting_that_the_table_does_not_show_is_named(cli, make_run):
+    for algo, env in (("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")):
+        epochs = 12 if (algo, env) == ("b", "y") else 3
+        make_run(1, algo=algo, env=env, epochs=epochs, size=ord(env), name=algo + env)
+    options = "compare", "-m", "test/score", "--columns", "env"
+    assert "the groups also differ in epochs. " in cli(*options).err
+    assert "epochs" in cli(*options, "--by", "algo", "--by", "epochs").out
+
+
+def test_a_loss_across_tasks_has_to_be_turned_round(sweep, cli):
+    options = "aggregate", "--tasks", "env", "--where", "env=x,y", "--resamples", "10", "-f", "json"
+    assert "a high loss counts as good on x, y" in cli(*options, "-m", "loss").err
+    support.write("ranges.csv", "best,worst,env\n0,1,x\n0,2,y\n")
+    result = cli(*options, "-m", "loss", "--normalize", "ranges.csv")
+    assert not result.err and json.loads(result.out)[0]["value"] == pytest.approx((0.95 + 0.5) / 2)
+    support.write("ranges.yaml", "x: [0, 30]\ny: [3, 0]")
+    assert (
+        "a low score is good on y" in cli(*options, "-m", "score", "--normalize", "ranges.yaml").err
+    )
+
+
+def test_nothing_that_was_asked_for_is_dropped_in_silence(sweep, cli):
+    assert "no run has env=yy." in cli("runs", "--where", "env=x,yy").err
+    assert "warning" not in cli("runs", "--where", "seed=0,1.0").err
+    for command in (["best"], ["aggregate", "--tasks", "env"]):
+        assert "one metric" in cli(*command, "-m", "score", "-m", "loss", code=2).err
+    with support.manager("csv", params={"algo": "a", "env": "x", "seed": 3}) as log:
+        log.log({"score": float("nan")}, 2)
+    assert "score is at times NaN" in cli("plot", "-m", "score", "--panels", "env").err
 
 
 def test_the_example():

@@ -40,6 +40,7 @@ def test_a_sweep_in_one_file(how):
     [
         (b'step,loss\n"1,000",2\n', "row 2: the comma in '1,000'"),
         (b"step,loss\n1,2\n2,3\nTotal,5\n", "row 4: 'Total' under 'step'"),
+        (b"algo,step,loss\na,1,2\na,2,3\nTotal,3,5\n", "row 4: 'Total' under 'algo'"),
         (b"step,loss\n1,12%\n", "row 2: '12%' under 'loss'"),
         (b"step,loss\n1.5,1\n", "not a whole number"),
         (b"step,loss,loss\n1,2,3\n", "two columns with the title 'loss'"),
