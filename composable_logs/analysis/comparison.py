@@ -124,7 +124,7 @@ def _warn_of_late_starts(groups: Iterable[list[_Start]]) -> None:
     if late:
         warn(
             f"{few(late)} begin later than others of their group. If they continue those, one "
-            "training counts as two runs: name only the directories that should count"
+            "training counts as two runs. Event files that lie in one directory are read as one"
         )
 
 

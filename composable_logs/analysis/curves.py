@@ -70,7 +70,8 @@ def curves_of(comparison: Comparison, metric: str, shaping: Shaping) -> list[Cur
             params = comparison.groups[number].params
             curves.append(Curve(params, "", steps, _with_band(table, shaping), table))
         else:
-            warn(f"{few(list(runs))} have no range of steps in common, so they have no curve")
+            what = "time" if shaping.by_time else "steps"
+            warn(f"{few(list(runs))} have no range of {what} in common, so they have no curve")
     if len(known := sorted(filter(None, axes))) > 1:
         raise LoggingError(
             f"the runs log this metric on different axes: {few(known)}. If they count the same, "

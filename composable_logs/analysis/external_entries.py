@@ -4,12 +4,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from composable_logs.analysis.entry import EXPERIMENT, Entry, rank
-from composable_logs.core.errors import few, warn
+from composable_logs.core.errors import LoggingError, few, warn
 from composable_logs.external.finding import runs_at
-from composable_logs.external.params import Described, Pattern, bare, describe
+from composable_logs.external.params import Described, describe, own_params
+from composable_logs.external.patterns import Patterns, bare
 from composable_logs.external.run import ExternalRun
 from composable_logs.external.twins import twins_among
 from composable_logs.run.params import identity
@@ -18,18 +20,18 @@ _SEED = re.compile(r"(?:^|[-_,.])seed[-_=]?(\d+)(?=$|[-_,.])", re.IGNORECASE)
 #: The end of a folder's name that only counts repeats: `run_2`, Lightning's `version_2`, d3rlpy's
 #: timestamp, and the number that Stable-Baselines3 and its zoo put after `PPO` or `CartPole-v1`.
 _COUNTER = re.compile(
-    r"(^|[-_])(?i:run|version|trial)[-_=]?\d+$|_\d{14}$|(?<=[A-Z]{2})_\d+$"
-    r"|((?<=[A-Z]\d[A-Z])|(?<=[A-Z]{2}\d)|(?<=-v\d))_\d+$"
+    r"(^|[-_])(?i:run|version|trial)[-_=]?\d+$|_\d{14}$"
+    r"|(?P<name>^(A2C|ARS|CrossQ|DDPG|(QR)?DQN|(Maskable|Recurrent)?PPO|SAC|TD3|TQC|TRPO)|-v\d)_\d+$"
 )
 
 
 def entries_at(
-    path: Path, base: Path, pattern: Pattern | None, *, beside_ours: bool = False
+    path: Path, base: Path, patterns: Patterns, *, beside_ours: bool = False
 ) -> list[Entry]:
     """Among our runs, what the same Hydra job wrote with another logger is left out."""
     entries = []
     for run in runs_at(path):
-        facts = describe(run, pattern)
+        facts = describe(run, patterns)
         if not (beside_ours and facts.has_our_config):
             entries.append(_entry(run, facts, base))
     return entries
@@ -58,7 +60,8 @@ def _without_counters(place: Path) -> str:
     """Runs are repeats of one experiment if their paths differ only in a seed or a counter."""
     *above, last = place.parts or ("",)
     parts = (
-        _COUNTER.sub("", _SEED.sub("", part)) for part in [*above, last * (not last.isdigit())]
+        _COUNTER.sub(r"\g<name>", _SEED.sub("", part))
+        for part in [*above, last * (not last.isdigit())]
     )
     return "/".join(filter(None, (part.strip("-_,.") for part in parts)))
 
@@ -66,17 +69,16 @@ def _without_counters(place: Path) -> str:
 def sorted_out(entries: Sequence[Entry]) -> list[Entry]:
     """With each of other tools' runs once, and none that passes for a repeat of another kind."""
     others = [entry for entry in entries if entry.manifest is None]
+    gone = set()
     for alike in _sets(others, lambda entry: rank(entry.params | {EXPERIMENT: None})):
-        for run, twin in twins_among(
-            [e.origin for e in alike if isinstance(e.origin, ExternalRun)]
-        ):
+        runs = [entry.origin for entry in alike if isinstance(entry.origin, ExternalRun)]
+        for run, twin in twins_among(runs):
             run.sources, run.twin = run.sources | twin.sources, twin
-    gone = {
-        e.origin.twin.path for e in others if isinstance(e.origin, ExternalRun) and e.origin.twin
-    }
+            gone.add(twin.path)
     others = [entry for entry in others if entry.path not in gone]
     for in_one_job in _sets([e for e in others if e.job], lambda entry: entry.job):
         _tell_apart(in_one_job)
+        _add_own_params(in_one_job)
     for repeats in _sets([e for e in others if not e.job], lambda entry: rank(entry.params)):
         _warn_of_bare_numbers(repeats)
     return [entry for entry in entries if entry.path not in gone]
@@ -97,6 +99,22 @@ def _tell_apart(entries: Sequence[Entry]) -> None:
             entry.params[EXPERIMENT] += f"/{own}"
 
 
+def _add_own_params(entries: Sequence[Entry]) -> None:
+    """One job may run several fits, and a later job may have overwritten `.hydra`.
+
+    So the params in which the runs' own files differ count, whatever Hydra's folder says.
+    """
+    owners = []
+    for entry in entries:
+        with suppress(LoggingError):  # Hydra's folder has served in place of a damaged file
+            if own := identity(own_params(entry.path), {}):
+                owners.append((entry, own))
+    for key in dict.fromkeys(key for _, own in owners for key in own):
+        if len({rank(own.get(key)) for _, own in owners}) > 1:
+            for entry, own in owners:
+                entry.params[key] = own.get(key)
+
+
 def _warn_of_bare_numbers(repeats: Sequence[Entry]) -> None:
     """`0`, `1` and `2` are seeds. `16`, `32` and `64` may as well be batch sizes."""
     numbers = {int(name) for entry in repeats if (name := bare(entry.path).name).isdecimal()}
@@ -107,9 +125,13 @@ def _warn_of_bare_numbers(repeats: Sequence[Entry]) -> None:
         )
 
 
-def warn_if_unmatched(entries: Sequence[Entry], pattern: Pattern) -> None:
+def warn_if_unmatched(entries: Sequence[Entry], patterns: Patterns) -> None:
     others = [entry for entry in entries if entry.manifest is None]
     if not others:
-        warn(f"the pattern {pattern.text} is for other tools' runs, and there are none")
-    elif missed := [entry.name for entry in others if not pattern.match(entry.path)]:
-        warn(f"the pattern {pattern.text} does not match the end of the path of {few(missed)}")
+        warn(f"the pattern {patterns} is for other tools' runs, and there are none")
+    elif missed := [e.name for e in others if not (patterns.match(e.path) or _has_cells(e))]:
+        warn(f"the pattern {patterns} does not match the end of the path of {few(missed)}")
+
+
+def _has_cells(entry: Entry) -> bool:
+    return isinstance(entry.origin, ExternalRun) and bool(entry.origin.cells)

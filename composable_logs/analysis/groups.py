@@ -70,7 +70,21 @@ def grouped(
             f"no two runs differ only in {', '.join(seeds)}, so each stands alone. If some of "
             f"{', '.join(folded(entries, keys))} do not matter, name those that do with `by`"
         )
+    elif len(groups) == len(entries) and (names := _alike_but_for_numbers(entries)):
+        warn(
+            f"each of {few(names)} stands alone. If they are repeats, give a pattern with {{seed}}"
+        )
     return groups
+
+
+def _alike_but_for_numbers(entries: Sequence[Entry]) -> list[str]:
+    """Other tools' runs that may have a seed in their path, in no form that is known."""
+    names = defaultdict(list)
+    for entry in entries:
+        if entry.manifest is None and entry.job is None:
+            names[re.sub(r"\d+", "", str(entry.params[EXPERIMENT]))].append(entry)
+    alike = (runs for runs in names.values() if EXPERIMENT in varying(runs))
+    return [entry.name for runs in alike for entry in runs]
 
 
 def _warn_of_hidden(
@@ -167,7 +181,8 @@ def warn_of_pooled_tasks(groups: Sequence[Group], *, is_iqm: bool) -> None:
 
 def warn_of_pooled_tools(groups: Sequence[Group]) -> None:
     """With `by`, a baseline may fall into one group with the runs that it is the baseline for."""
-    for entries in (group.entries for group in groups):
+    for group in groups:
+        entries = group.entries
         others = [entry.name for entry in entries if entry.manifest is None]
         if 0 < len(others) < len(entries) and EXPERIMENT in varying(entries):
             warn(
@@ -175,3 +190,9 @@ def warn_of_pooled_tools(groups: Sequence[Group]) -> None:
                 f"them apart, add {EXPERIMENT} to `by`"
             )
             return
+        lacking = [key for key in group.params if not any(key in e.params for e in entries)]
+        if others and lacking and varying(entries) not in ([], [SEED]):
+            warn(
+                f"{few(others)} have no param {lacking[0]}, and so count as one group. A pattern "
+                "or an alias can give them one"
+            )

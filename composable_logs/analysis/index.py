@@ -14,7 +14,7 @@ from composable_logs.analysis.folding import fill_in_choices
 from composable_logs.analysis.places import runs_under
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
-from composable_logs.external.params import Pattern
+from composable_logs.external.patterns import Patterns
 
 #: Wraps a long loop, as a progress bar does.
 Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
@@ -41,11 +41,14 @@ class Listing:
 
 
 def scan(
-    roots: Sequence[PathText], aliases: Aliases, pattern: str | None = None, track: Track = iter
+    roots: Sequence[PathText],
+    aliases: Aliases,
+    pattern: str | Sequence[str] | None = None,
+    track: Track = iter,
 ) -> Listing:
     """The runs at any depth, ours first. A root may also be another tool's file."""
     places = [Path(os.path.abspath(Path(root).expanduser())) for root in roots]
-    matcher = None if pattern is None else Pattern(pattern)
+    patterns = Patterns(pattern)
     ours, others = runs_under(places)
     base = Path(os.path.commonpath([p.parent if p in ours or p in others else p for p in places]))
     listing = Listing(aliases)
@@ -55,14 +58,14 @@ def scan(
             if path in ours:
                 listing.entries.append(read_entry(path, name))
             else:
-                listing.entries += entries_at(path, base, matcher, beside_ours=others[path])
+                listing.entries += entries_at(path, base, patterns, beside_ours=others[path])
         except (LoggingError, OSError) as error:
             listing.report_damage(name, error)
     if not listing.entries:
         raise LoggingError("none of the runs can be read")
     listing.entries = sorted_out(listing.entries)
-    if matcher:
-        warn_if_unmatched(listing.entries, matcher)
+    if patterns:
+        warn_if_unmatched(listing.entries, patterns)
     _tell_parents_apart(listing.entries)
     for entry in listing.entries if aliases else ():
         aliases.rename_params(entry)

@@ -16,7 +16,8 @@ from composable_logs.core.errors import LoggingError
 from composable_logs.core.options import PathText
 from composable_logs.core.series import Series
 from composable_logs.external.finding import only_run_at
-from composable_logs.external.params import Pattern, describe
+from composable_logs.external.params import describe
+from composable_logs.external.patterns import Patterns
 from composable_logs.external.run import ExternalRun
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
@@ -129,11 +130,15 @@ class LoadedExternalRun(LoadedRun):
     """Another tool's run. It counts as finished, and has no attempts, tags or provenance."""
 
     def __init__(
-        self, run: ExternalRun, source: str | None, aliases: Aliases, pattern: Pattern | None = None
+        self,
+        run: ExternalRun,
+        source: str | None,
+        aliases: Aliases,
+        pattern: str | Sequence[str] | None = None,
     ) -> None:
         self.path, self.status, self.parent = run.path, "finished", None
         self.tags, self.note = [], None
-        self.params = describe(run, pattern).params
+        self.params = describe(run, Patterns(pattern)).params
         self.source = self._media_source = source or next(iter(run.sources), None)
         self._run, self._attempt, self._ranks = None, None, {}
         self._all_series = [(0, one) for one in aliases.rename_series(run.series(source=source))]
@@ -167,7 +172,7 @@ def load_run(
     attempt: int | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
-    pattern: str | None = None,
+    pattern: str | Sequence[str] | None = None,
 ) -> LoadedRun:
     """Open a run's directory, or another tool's directory or file. It may still be being written.
 
@@ -175,13 +180,13 @@ def load_run(
     whose own files are read, or is `"journal"` for every record that any child took unreduced.
     `attempt`, counted from 1, gives the run as it stood when that attempt ended.
     `aliases` maps old names to new ones. `pattern`, such as `"{algo}/{seed}"`, takes the params of
-    another tool's run from its path.
+    another tool's run from its path. Of several, the first that matches counts.
     """
     place, names = Path(path).expanduser().absolute(), Aliases(aliases)
     if external := only_run_at(place):
         if attempt is not None:
             raise LoggingError(f"{place} is another tool's run, and has no attempts")
-        return LoadedExternalRun(external, source, names, Pattern(pattern) if pattern else None)
+        return LoadedExternalRun(external, source, names, pattern)
     run = LoadedRun(place, source, names, attempt)
     run._all_series  # noqa: B018  # read now, so that the points are those of this moment
     return run

@@ -242,7 +242,7 @@ def load_sweep(
     source: str | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
-    pattern: str | None = None,
+    pattern: Keys | None = None,
 ) -> LoadedSweep:
     """Open the runs at any depth under a directory, or several. They may still be being written.
 

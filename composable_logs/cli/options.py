@@ -47,10 +47,11 @@ Alias = Annotated[
     ),
 ]
 Pattern = Annotated[
-    str | None,
+    list[str] | None,
     Option(
         metavar="PATH",
-        help="Params from the end of the paths of other tools' runs, such as {algo}/{env}/{seed}.",
+        help="Params from the end of the paths of other tools' runs, such as {algo}/{env}/{seed}. "
+        "May be repeated.",
     ),
 ]
 Form = Annotated[
@@ -80,7 +81,7 @@ def select(
     roots: Sequence[Path] | None,
     where: Sequence[str] | None,
     alias: Sequence[str] | None,
-    pattern: str | None,
+    pattern: Sequence[str] | None,
     *,
     quietly: bool = False,
 ) -> Listing:

@@ -17,7 +17,6 @@ from composable_logs.cli.terminal import say
 from composable_logs.core.errors import ConfigError, printable
 from composable_logs.core.record import series_name
 from composable_logs.external.finding import only_run_at
-from composable_logs.external.params import Pattern as PathPattern
 from composable_logs.run import code, output_log
 from composable_logs.run.manifest import Manifest
 from composable_logs.run.params import flat_params
@@ -49,9 +48,7 @@ def show(
     if external := only_run_at(path):
         if attempt is not None:
             raise ConfigError(f"{path} is another tool's run, and has no attempts")
-        other = LoadedExternalRun(
-            external, source, aliases, PathPattern(pattern) if pattern else None
-        )
+        other = LoadedExternalRun(external, source, aliases, pattern)
         _show_facts({"run": path, "sources": ", ".join(external.sources)})
         _show_params(other.params)
         _show_latest(other)

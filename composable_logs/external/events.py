@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from composable_logs.readers.tensorboard import TensorboardReader
 
 #: Hyperparameters are written at the start of a run or at its end.
 _SEARCHED_BYTES = 1 << 20
+_NUMBER = re.compile(r"\d+")
 
 
 class _Restartable(TensorboardReader):
@@ -24,6 +26,10 @@ class _Restartable(TensorboardReader):
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self.restarts: list[int] = []
+
+    def files(self) -> list[str]:
+        """In the order of their making: of two from one second, `.9` comes before `.10`."""
+        return sorted(super().files(), key=lambda name: _NUMBER.sub(lambda n: n[0].zfill(20), name))
 
     def frames(self, name: str) -> Iterator[bytes]:
         for frame in super().frames(name):

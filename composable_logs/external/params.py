@@ -4,25 +4,23 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
-from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.errors import LoggingError
 from composable_logs.external.events import logged_hparams
 from composable_logs.external.monitors import is_monitor, monitor_facts
+from composable_logs.external.patterns import Patterns
 from composable_logs.external.run import ExternalRun
 from composable_logs.run import choices
 from composable_logs.run.params import plain_params
 from composable_logs.run.secrets import Secrets
 
-#: How far above a run its `.hydra` may be, and how many folders a tool may add below a pattern.
-_HYDRA_LEVELS, _TOOL_LEVELS = 4, 2
-_FIELD = re.compile(r"\{([^{}]*)\}|\*")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_SUFFIX = re.compile(r"(\.monitor)?\.[ct]sv$", re.IGNORECASE)
+#: How far above a run its `.hydra` may be.
+_HYDRA_LEVELS = 4
 _RESOLVER = re.compile(r"\$\{(?=\s*[\w.]+\s*:)")
 
 
@@ -44,73 +42,17 @@ class Described:
     job: Path | None = None
 
 
-class Match(NamedTuple):
-    """What a pattern has found in a path."""
-
-    params: dict[str, Any]
-    #: The path up to the end of the match, and up to its start.
-    place: Path
-    above: Path
-
-
-class Pattern:
-    """Such as `{algo}/{env}/seed_{seed}`, for the end of a run's path. A `*` is any text."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        parts = _FIELD.split(_SUFFIX.sub("", text.strip("/")))
-        self._literals, self._fields = parts[::2], parts[1::2]
-        self._keys = [key.strip() for key in self._fields if key is not None]
-        is_sound = all(self._keys) and len(set(self._keys)) == len(self._keys) > 0
-        if not is_sound or re.search("[{}]", "".join(self._literals)):
-            raise ConfigError(
-                f"the pattern {text!r} must name each param once, in braces: '{{algo}}/{{seed}}'"
-            )
-        self._depth = "".join(self._literals).count("/") + 1
-
-    def match(self, path: Path) -> Match | None:
-        """A match in which the seed is a number goes first."""
-        places = [bare(path), *islice(path.parents, _TOOL_LEVELS)]
-        for seed, place in product((r"\d+", "[^/]+?"), places):
-            end = "/".join(place.parts[-self._depth :])
-            if len(place.parts) > self._depth and (found := re.fullmatch(self._regex(seed), end)):
-                params = dict(zip(self._keys, map(typed, found.groups()), strict=True))
-                return Match(params, place, place.parents[self._depth - 1])
-        return None
-
-    def _regex(self, seed: str) -> str:
-        fields = [
-            "[^/]*?" if key is None else f"({seed if key == 'seed' else '[^/]+?'})"
-            for key in self._fields
-        ]
-        pairs = zip(map(re.escape, self._literals), [*fields, ""], strict=True)
-        return "".join(literal + one for literal, one in pairs)
-
-
-def bare(path: Path) -> Path:
-    """A file's path without `.csv`."""
-    return path if path.is_dir() else path.with_name(_SUFFIX.sub("", path.name) or path.name)
-
-
-def typed(text: str) -> Any:
-    """A number, if the text is one."""
-    if not _NUMBER.fullmatch(text) or len(text) > 30:
-        return text or None
-    return int(text) if text.lstrip("+-").isdecimal() else float(text)
-
-
-def describe(run: ExternalRun, pattern: Pattern | None) -> Described:
+def describe(run: ExternalRun, patterns: Patterns) -> Described:
     """The path gives only the params that Hydra's folder, or else the tool's files, do not."""
-    is_dir = run.path.is_dir()
-    above = [run.path] * is_dir + list(islice(run.path.parents, _HYDRA_LEVELS))
+    above = [run.path] * run.path.is_dir() + list(islice(run.path.parents, _HYDRA_LEVELS))
     configs = (place / ".hydra/config.yaml" for place in above)
     if config := next(filter(Path.is_file, configs), None):
         found = _from_hydra(config)
         found.job = config.parents[1]
     else:
-        found = Described(plain_params(next(filter(None, _in_files(run)), {}) if is_dir else {}))
+        found = Described(own_params(run.path))
     given = dict(run.cells)
-    if pattern and (matched := pattern.match(run.path)):
+    if matched := patterns.match(run.path):
         given, found.above_pattern = matched.params | given, matched.above
         found.job = max(found.job or matched.place, matched.place, key=lambda job: len(job.parts))
     for key, value in plain_params(given).items():
@@ -120,6 +62,11 @@ def describe(run: ExternalRun, pattern: Pattern | None) -> Described:
             found.choices.setdefault(key, value)  # a folder's name stands for a whole setting
     found.typed |= given.keys()
     return found
+
+
+def own_params(path: Path) -> dict[str, Any]:
+    """Those in the tool's own files."""
+    return plain_params(next(filter(None, _in_files(path)), {}) if path.is_dir() else {})
 
 
 def _from_hydra(config_file: Path) -> Described:
@@ -152,17 +99,17 @@ def _from_hydra(config_file: Path) -> Described:
         raise LoggingError(f"{config_file.parent} is damaged: {error!r}") from error
 
 
-def _in_files(run: ExternalRun) -> Iterator[Mapping[str, Any]]:
+def _in_files(directory: Path) -> Iterator[Mapping[str, Any]]:
     """Lightning's, d3rlpy's, TensorBoard's and a monitor's, in turn."""
-    if (path := run.path / "hparams.yaml").is_file():
+    if (path := directory / "hparams.yaml").is_file():
         yield read_mapping(path)
-    if (path := run.path / "params.json").is_file():
+    if (path := directory / "params.json").is_file():
         try:
             yield dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError, RecursionError) as error:
             raise LoggingError(f"{path} is damaged: {error}") from error
-    yield logged_hparams(run.path)
-    for path in (path for path in sorted(run.path.glob("*.csv")) if is_monitor(path.name)):
+    yield logged_hparams(directory)
+    for path in (path for path in sorted(directory.glob("*.csv")) if is_monitor(path.name)):
         yield {key: fact for key, fact in monitor_facts(path).items() if key == "env_id"}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from composable_logs.core.errors import LoggingError, warn
-from composable_logs.external.params import typed
+from composable_logs.external.patterns import typed
 from composable_logs.external.run import ExternalRun
 from composable_logs.external.tables import (
     RUN_TITLES,
@@ -69,6 +69,8 @@ def _titles_of_params(table: Table) -> list[str]:
     if left:
         _warn_of_repeats(table, frame, [*found, *step], [t for t in free if t not in texts])
     runs = len(frame.drop_duplicates(found)) if found else 1
+    if set(free) <= {*texts, *settings}:  # the seed comes last, and these are all the results
+        settings = []
     others = [t for t in (*texts, *settings) if found and t not in found]
     found += [t for t in others if len(frame.drop_duplicates([*found, t])) == runs]
     return [title for title in titles if title in found]

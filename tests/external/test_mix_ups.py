@@ -82,6 +82,14 @@ def test_a_continued_training_has_its_beginning_in_the_event_files():
     assert support.points("run")["reward"] == [(1, 1), (2, 2), (3, 3), (4, 4)]
 
 
+def test_event_files_from_one_second_are_read_in_order():
+    for number in (9, 10):
+        events("scratch", [(number, 1)])
+        (file,) = Path("scratch").iterdir()
+        os.renames(file, f"run/events.out.tfevents.1700000000.host.7.{number}")
+    assert cl.load_sweep("run").series("reward").step.tolist() == [9, 10]
+
+
 def test_two_trainings_into_one_logger():
     sb3_training([10, 20, 30, 10])
     with pytest.warns(cl.LoggingWarning, match=r"go back in run \(from 30 to 10\)"):
@@ -165,3 +173,36 @@ def test_final_scores_have_no_curve(cli):
     support.write("old/paper.csv", "seed,reward\n0,5\n")
     assert "have only a final reward" in cli("plot", "old", "-m", "reward", "-o", "a.svg").err
     assert "paper" not in Path("a.svg").read_text()
+
+
+def test_a_number_in_a_name_is_no_counter():
+    for name in ("MLP_4", "MLP_32"):
+        for version in (0, 1):
+            events(f"old/{name}/version_{version}", [(1, len(name))])
+    for number in (1, 2):
+        events(f"old/ppo/Pong-v5_{number}", [(1, number)])
+    assert groups("old") == [["MLP_32", 2, 6], ["MLP_4", 2, 5], ["ppo/Pong-v5", 2, 1.5]]
+    with pytest.warns(cl.LoggingWarning, match="have no param algo, and so count as one group"):
+        cl.load_sweep("old", pattern=["{algo}/*-v5_{seed}", "MLP_{width}"]).summary(
+            "reward", by="algo"
+        )
+
+
+def test_several_patterns():
+    for seed in (1, 2):
+        events(f"old/Pong__dqn__{seed}__170000{seed}", [(1, seed)])
+        events(f"old/ppo/Pong/{seed}", [(1, 10 + seed)])
+    with pytest.warns(cl.LoggingWarning, match="stands alone.*pattern"):
+        cl.load_sweep(list(Path("old").glob("Pong__*"))).summary("reward")
+    sweep = cl.load_sweep("old", pattern=["{env}__{algo}__{seed}__*", "{algo}/{env}/{seed}"])
+    found = sweep.summary("reward")[["algo", "n", "mean"]]
+    assert found.to_numpy().tolist() == [["dqn", 2, 1.5], ["ppo", 2, 11.5]]
+
+
+def test_fits_that_share_one_hydra_folder():
+    support.write("old/.hydra/config.yaml", "model: {lr: 2}\nseed: 1")
+    for version, (lr, seed) in enumerate([(1, 0), (1, 1), (2, 0), (2, 1)]):
+        support.write(f"old/version_{version}/hparams.yaml", f"lr: {lr}\nseed: {seed}")
+        support.write(f"old/version_{version}/metrics.csv", f"reward,step\n{10 * lr + seed},0\n")
+    found = cl.load_sweep("old").summary("reward")[["lr", "n", "mean"]]
+    assert found.to_numpy().tolist() == [[1, 2, 10.5], [2, 2, 20.5]]

@@ -101,3 +101,9 @@ def test_words_among_final_scores():
         assert cl.load_sweep("a.csv").summary("score")[["n", "mean"]].to_numpy().tolist() == [
             [2, 2]
         ]
+
+
+def test_final_scores_with_the_seed_last():
+    support.write("a.csv", "algo,hours,score,seed\na,5,1,0\na,6,3,1\nb,7,5,0\nb,8,7,1\n")
+    found = cl.load_sweep("a.csv").summary("score")[["algo", "n", "mean"]]
+    assert found.to_numpy().tolist() == [["a", 2, 2], ["b", 2, 6]]

@@ -17,7 +17,8 @@ composable-logs plot sweep --metric loss --log-y --output loss.svg
 composable-logs runs sweep --metric loss --last 2 --sort --mode min
 composable-logs best sweep --metric test/reward
 composable-logs compare sweep -m test/reward -m loss --mode max --mode min --columns lr -o wide.tex
-composable-logs plot sweep -m loss --panels lr --smooth 0.9 --bins 20 --runs --x time -o time.pdf
+composable-logs plot sweep -m loss --panels lr --smooth 0.9 --bins 20 --runs -o panels.pdf
+composable-logs plot sweep -m loss --where seed=1 --x time -o time.pdf
 printf 'Algo;Seed;Step;Score\na;1;5;0,5\na;2;5;0,7\nb;1;5;0,1\nb;2;5;0,6\n' > scores.csv
 printf 'a: [0, 1]\nb: [0, 2]\n' > ranges.yaml
 composable-logs aggregate scores.csv -m score --tasks algo --normalize ranges.yaml -o a.md -o a.png
