@@ -8,7 +8,8 @@ import numpy as np
 
 from composable_logs.analysis.entry import Entry, known_keys
 from composable_logs.analysis.folding import folded
-from composable_logs.analysis.groups import SEED, grouped, warn_of_pooled_tools, warn_of_repeats
+from composable_logs.analysis.groups import SEED, grouped
+from composable_logs.analysis.pooling import warn_of_pooled_tools, warn_of_repeats
 from composable_logs.analysis.reading import MetricReader, not_ignored
 from composable_logs.analysis.scoring import Scoring
 from composable_logs.core.errors import ConfigError, LoggingError, few, warn

@@ -96,7 +96,7 @@ def _tell_apart(entries: Sequence[Entry]) -> None:
     shared = os.path.commonpath([bare(entry.path) for entry in entries])
     for entry in entries:
         if own := _without_counters(bare(entry.path).relative_to(shared)):
-            entry.params[EXPERIMENT] += f"/{own}"
+            entry.params[EXPERIMENT] = f"{entry.params[EXPERIMENT] or ''}/{own}".lstrip("/")
 
 
 def _add_own_params(entries: Sequence[Entry]) -> None:

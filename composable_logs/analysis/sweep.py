@@ -17,9 +17,10 @@ from composable_logs.analysis.entry import listed, varying
 from composable_logs.analysis.estimates import Statistic, estimate_of
 from composable_logs.analysis.folding import folded
 from composable_logs.analysis.frames import param_columns, repeated, results_frame
-from composable_logs.analysis.groups import SEED, warn_of_pooled_tasks
+from composable_logs.analysis.groups import SEED
 from composable_logs.analysis.index import scan
 from composable_logs.analysis.normalizing import Normalize, Ranges
+from composable_logs.analysis.pooling import warn_of_pooled_tasks
 from composable_logs.analysis.reading import MetricReader
 from composable_logs.analysis.run import loaded, long_frame
 from composable_logs.analysis.scoring import Mode, Pick, Scoring

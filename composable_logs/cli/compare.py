@@ -88,7 +88,7 @@ def compare(
     """Compare runs on a metric: a row for each setting, with a 95% interval across seeds."""
     from composable_logs.analysis.comparison import Comparison
     from composable_logs.analysis.estimates import estimate_of
-    from composable_logs.analysis.groups import warn_of_pooled_tasks
+    from composable_logs.analysis.pooling import warn_of_pooled_tasks
     from composable_logs.analysis.scoring import Scoring
 
     paths: Sequence[Path | None] = output or [None]

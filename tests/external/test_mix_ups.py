@@ -120,6 +120,8 @@ def test_two_runs_in_one_hydra_job():
         events(f"old/{seed}/tb/baseline", [(1, seed)])
         events(f"old/{seed}/tb/ours", [(1, 10 + seed)])
     assert groups("old") == [["app/baseline", 2, 0.5], ["app/ours", 2, 10.5]]
+    support.write("old/0/.hydra/config.yaml", "experiment_name: null")
+    assert cl.load_sweep("old/0").runs.experiment_name.tolist() == ["baseline", "ours"]
 
 
 def test_two_runs_under_one_match():
