@@ -49,7 +49,8 @@ def in_this_process(name, *overrides):
 
 
 def test_every_example_is_covered():
-    assert {path.parent.name for path in EXAMPLES.glob("*/train.py")} == SHORT.keys()
+    elsewhere = {"paper"}  # a whole sweep, which tests/cli/test_paper.py runs
+    assert {path.parent.name for path in EXAMPLES.glob("*/train.py")} == SHORT.keys() | elsewhere
 
 
 @pytest.mark.parametrize("name", SHORT)
