@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -109,7 +110,8 @@ class Launch(Process):
                 (self.directory / "hang").unlink()
         # A backend that loses its directory while it starts is an error, and rightly so.
         elif self.wait_for("restored") and (run := run_in(self.directory)):
-            damage.delete_backend(run, rng.choice(BACKENDS))
+            damage.delete_backend(run, name := rng.choice(BACKENDS))
+            self.reports.append(["deleted", name])
 
     def _limit_files(self, size):
         with suppress(ProcessLookupError):
@@ -183,15 +185,19 @@ class Trial:
         self.parent, self.flushed = None, []
         #: A job that stands still, until the next has taken it for dead.
         self.frozen = None
+        #: What happened, in order. A seed does not fix the timing, so it may not happen again.
+        self.story = []
 
     def launch_until_it_ends(self):
         while not self._launch():
             if self.rng.random() < 0.15 and (run := run_in(self.directory)):
-                damage.delete_backend(run, self.rng.choice(BACKENDS))
+                damage.delete_backend(run, name := self.rng.choice(BACKENDS))
                 self.faults["directory deleted"] += 1
+                self.story.append(f"{name} deleted")
             if self.rng.random() < 0.15 and (run := self._run_with_a_checkpoint()):
                 self.faults["fork"] += 1
                 self.parent = run.rename(self.directory / f"parent{self.faults['fork']}")
+                self.story.append("fork")
 
     def _last_saved(self):
         return max((int(report[1]) for report in self.reports if report[0] == "saved"), default=0)
@@ -284,6 +290,7 @@ class Trial:
         if code == -signal.SIGKILL and rng.random() < 0.5 and (run := run_in(self.directory)):
             damage.lose_unsynced_ends(run, self.synced, rng)
             faults.append("unsynced ends lost")
+            self.story.append(faults[-1])
         self.faults.update(faults)
         # A child that is behind at the very end says so, and the next launch lets it catch up.
         said = "".join(job.output + (script.output if script else []))
@@ -296,6 +303,8 @@ class Trial:
 
     def _check(self, job, code, faults, beside):
         self.reports += job.reports
+        did = [" ".join(r) for r in job.reports if r[0] in ("restored", "saved", "deleted")]
+        self.story.append(f"{faults}, exit {code}, {job.process.args[3]}: {', '.join(did)}")
         syncs = sorted(
             (r for r in job.reports + beside if r[0] == "synced"), key=lambda r: int(r[3])
         )
@@ -310,6 +319,19 @@ class Trial:
             self.problems.append("a handler's exception did not reach the loop")
 
 
+def first_difference(expected, found):
+    """Where two texts or lists part, either of which may be missing."""
+    expected, found = (
+        held.splitlines() if isinstance(held, str | bytes) else held or []
+        for held in (expected, found)
+    )
+    lengths = f"{len(found)} long for {len(expected)}"
+    for at, (wanted, got) in enumerate(zip_longest(expected, found)):
+        if wanted != got:
+            return f"{lengths}; at {at}, {got!r:.100} for {wanted!r:.100}"
+    return lengths
+
+
 def trial(seed, keep=None):
     """Returns counts, and what is wrong. A run that is wrong is copied into `keep`."""
     with tempfile.TemporaryDirectory() as unbroken, tempfile.TemporaryDirectory() as broken:
@@ -320,10 +342,14 @@ def trial(seed, keep=None):
         try:
             expected, found = contents(unbroken), contents(broken)
             wrong = [key for key in expected | found if expected.get(key) != found.get(key)]
+            for key in wrong:
+                print(f"seed {seed}, {key}: {first_difference(expected.get(key), found.get(key))}")
             wrong += beset.wrongly_appended()
         except LoggingError as error:
             wrong = [f"it cannot be read: {error}"]
         wrong += beset.problems + ["a lost checkpoint"] * lost_checkpoints(beset.reports)
+        if wrong:
+            print(f"seed {seed}, in order:", *beset.story, sep="\n  ")
         if wrong and keep:
             shutil.copytree(broken, Path(keep, str(seed), "broken"))
             shutil.copytree(unbroken, Path(keep, str(seed), "unbroken"))
