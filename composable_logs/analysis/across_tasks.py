@@ -66,8 +66,9 @@ def methods_of(
             warn(f"{method.name} has no run of the task {few(missing)}, and is judged without it")
         _warn_of_missing_seeds(method, listed(comparison.over))
         _warn_of_different_code(method)
-    _warn_of_direction(metric, scoring, sorted({task for m in found for task in m.runs}), ranges)
-    if ranges is None:
+    scored = sorted({task for method in found for task in method.runs})
+    _warn_of_direction(metric, scoring, scored, ranges)
+    if ranges is None and len(scored) > 1:
         _warn_of_raw_scores(found)
     return found
 
@@ -172,9 +173,8 @@ def _warn_of_direction(
 
 def _warn_of_raw_scores(methods: Sequence[Method]) -> None:
     """Accuracies and success rates need no normalising, but returns do."""
-    tasks = {task for method in methods for task in method.runs}
     values = np.abs(np.concatenate([task for method in methods for task in method.scores()]))
-    if len(tasks) > 1 and np.median(values) > 5:
+    if np.median(values) > 5:
         warn(
             "the scores are not normalised, so the tasks with the largest numbers decide, and the "
             "optimality gap is to a score of 1. Give each task's low and high score as `normalize`"

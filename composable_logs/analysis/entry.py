@@ -1,6 +1,6 @@
 """A run in a listing, whichever tool wrote it; and how the params of several are compared."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -116,6 +116,11 @@ def rank(value: Any) -> tuple[int, Hashable]:
     if isinstance(value, dict):
         return 6, tuple(sorted((key, rank(item)) for key, item in value.items()))
     return 0, 0
+
+
+def sort_key(params: Mapping[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:
+    """Orders groups by these params, and is equal for those that agree in them."""
+    return tuple(rank(params[key]) for key in keys)
 
 
 def titles(keys: Iterable[str], taken: Iterable[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from composable_logs.analysis.entry import rank, titles
+from composable_logs.analysis.entry import sort_key, titles
 from composable_logs.cli.comparing import (
     At,
     By,
@@ -128,7 +128,7 @@ def aggregate(
     comparison = Comparison(reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished)
     keys = comparison.shown_keys
     methods = across_tasks.methods_of(comparison, metric, scoring, ranges)
-    methods.sort(key=lambda method: [rank(method.params[key]) for key in keys])
+    methods.sort(key=lambda method: sort_key(method.params, keys))
 
     def profiles(count: int) -> list["Result"]:
         thresholds = sorted(threshold) if threshold else count

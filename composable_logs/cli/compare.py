@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import BadParameter, Option
 
-from composable_logs.analysis.entry import listed, rank, titles
+from composable_logs.analysis.entry import listed, sort_key, titles
 from composable_logs.cli.comparing import (
     At,
     By,
@@ -141,7 +141,7 @@ def _long(
             cell.n,
             *cell.figures,
         ]
-        for cell in sorted(cells, key=lambda cell: _values(cell, keys))
+        for cell in sorted(cells, key=lambda cell: sort_key(cell.params, keys))
     ]
     return Table([*map(labels.name, titles(keys, own).values()), *own], rows, names)
 
@@ -160,9 +160,9 @@ def _wide(
     rows: dict[Any, list[_Cell]] = defaultdict(list)
     columns: dict[Any, dict[Any, _Cell]] = defaultdict(dict)
     for cell in cells:
-        row = _values(cell, keys), _values(cell, comparison.keys)
+        row = sort_key(cell.params, keys), sort_key(cell.params, comparison.keys)
         rows[row].append(cell)
-        columns[_values(cell, tasks), metrics.index(cell.metric)][row] = cell
+        columns[sort_key(cell.params, tasks), metrics.index(cell.metric)][row] = cell
     table = {
         row: [*(labels.value(key, own[0].params[key]) for key in keys), _count(own)]
         for row, own in sorted(rows.items())
@@ -181,10 +181,6 @@ def _wide(
             line.append(spread)
     on_one_line = [" ".join(filter(None, title)) for title in head]
     return Table(on_one_line, list(table.values()), stacked=head if any(map(all, head)) else ())
-
-
-def _values(cell: _Cell, keys: Sequence[str]) -> tuple[Any, ...]:
-    return tuple(rank(cell.params[key]) for key in keys)
 
 
 def _count(cells: Sequence[_Cell]) -> int | str:

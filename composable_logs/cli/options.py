@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -115,8 +115,8 @@ def _matching(entries: list[Entry], conditions: Sequence[str]) -> list[Entry]:
         if not equals:
             raise BadParameter(f"{condition!r} is not KEY=VALUE", param_hint="--where")
         known = {name for entry in entries for name in entry.params}
-        words = {text, *text.split(",")}
         if key not in known and (own := _OF_EVERY_RUN.get(key.removeprefix("run."))):
+            words = {text, *text.split(",")}
             held = [value for entry in entries for value in own(entry)]
             if not (entries := [entry for entry in entries if words.intersection(own(entry))]):
                 raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
@@ -124,19 +124,32 @@ def _matching(entries: list[Entry], conditions: Sequence[str]) -> list[Entry]:
         if key not in known:
             options = {*known, *_OF_EVERY_RUN}
             raise ConfigError(f"the runs have no param {key!r}. {suggest(key, options)}")
-        allowed = {*map(rank, words), *(rank(_parsed(word)) for word in words)}
-        held = [shown(entry.params.get(key)) for entry in entries]
-        lacking = [e.name for e in entries if e.manifest is None and key not in e.params]
-        if lacking and rank(None) not in allowed:
-            warn(f"{few(lacking)} have no param {key}, so --where {condition} leaves them out")
-        entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
-        if not entries:
-            raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
-        met = {rank(entry.params.get(key)) for entry in entries}
-        for word in text.split(",") if met.isdisjoint([rank(text), rank(_parsed(text))]) else ():
-            if met.isdisjoint([rank(word), rank(_parsed(word))]):
+        entries = _with_value(entries, key, text)
+    return entries
+
+
+def _with_value(entries: list[Entry], key: str, text: str) -> list[Entry]:
+    """Those whose param is the whole text, or one of the words between its commas."""
+    condition, words = f"{key}={text}", text.split(",")
+    allowed = _readings(text).union(*map(_readings, words))
+    held = [shown(entry.params.get(key)) for entry in entries]
+    lacking = [e.name for e in entries if e.manifest is None and key not in e.params]
+    if lacking and rank(None) not in allowed:
+        warn(f"{few(lacking)} have no param {key}, so --where {condition} leaves them out")
+    entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
+    if not entries:
+        raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
+    met = {rank(entry.params.get(key)) for entry in entries}
+    if met.isdisjoint(_readings(text)):
+        for word in words:
+            if met.isdisjoint(_readings(word)):
                 warn(f"no run has {key}={word}. {suggest(word, held)}")
     return entries
+
+
+def _readings(word: str) -> set[tuple[int, Hashable]]:
+    """`1` may be a param's text or its number."""
+    return {rank(word), rank(_parsed(word))}
 
 
 def run_directory(path: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Option
 
-from composable_logs.analysis.entry import listed, rank
+from composable_logs.analysis.entry import listed, sort_key
 from composable_logs.cli.comparing import (
     By,
     Label,
@@ -118,7 +118,7 @@ def plot(
     labels = Labels(label, listing.entries, metrics)
     reader, tasks = reader_of(listing, source), panels or ()
     comparison = Comparison(reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished)
-    check_styles(len({_values(group.params, comparison.keys) for group in comparison.groups}))
+    check_styles(len({sort_key(group.params, comparison.keys) for group in comparison.groups}))
     shaping = Shaping(statistic.value, band.value, smooth, bins, x is X.time)
     found = {name: curves_of(comparison, name, shaping) for name in metrics}
     every = [curve for own in found.values() for curve in own]
@@ -128,16 +128,16 @@ def plot(
     if x is X.time:
         _give_a_unit_of_time(every)
     places, texts, count = _legend(every, comparison, labels)
-    by_task = {_values(curve.params, tasks): curve.params for curve in every}
+    by_task = {sort_key(curve.params, tasks): curve.params for curve in every}
     drawn = [
         curves.Panel(
             labels.heading(by_task[task], tasks),
             own[0].axis if xlabel is None else xlabel,
             labels.name(name) if ylabel is None else ylabel,
             {
-                places[_values(curve.params, comparison.keys)]: curve
+                places[sort_key(curve.params, comparison.keys)]: curve
                 for curve in own
-                if _values(curve.params, tasks) == task
+                if sort_key(curve.params, tasks) == task
             },
         )
         for name, own in found.items()
@@ -177,10 +177,6 @@ def _in_a_row(tasks: Sequence[tuple[Any, ...]], metrics: int) -> int | None:
     return columns if is_a_grid and 1 < columns <= _MOST_IN_A_ROW else None
 
 
-def _values(params: dict[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:
-    return tuple(rank(params[key]) for key in keys)
-
-
 def _legend(
     curves: Sequence["Curve"], comparison: "Comparison", labels: Labels
 ) -> tuple[dict[Any, int], list[str], str]:
@@ -190,8 +186,8 @@ def _legend(
     """
     counts: dict[Any, set[int]] = {}
     params = {}
-    for curve in sorted(curves, key=lambda curve: _values(curve.params, comparison.shown_keys)):
-        counts.setdefault(setting := _values(curve.params, comparison.keys), set()).add(
+    for curve in sorted(curves, key=lambda curve: sort_key(curve.params, comparison.shown_keys)):
+        counts.setdefault(setting := sort_key(curve.params, comparison.keys), set()).add(
             len(curve.runs)
         )
         params[setting] = curve.params
