@@ -14,9 +14,11 @@ if TYPE_CHECKING:
         DataScope,
         LazyLogger,
     )
+    from composable_logs.core.clips import Audio, Video
     from composable_logs.core.errors import ConfigError, LoggingError, LoggingWarning
     from composable_logs.core.media import Histogram, Image, Text
     from composable_logs.core.record import Record
+    from composable_logs.core.table import Table
     from composable_logs.loggers.backend import Backend
     from composable_logs.loggers.console import ConsoleLogger
     from composable_logs.loggers.csv import CsvLogger
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "VALID_LOG_VALS",
     "VALID_LOG_VALS_TYPE",
+    "Audio",
     "Backend",
     "BaseLogger",
     "ConfigError",
@@ -50,8 +53,10 @@ __all__ = [
     "PandasLogger",
     "Record",
     "Store",
+    "Table",
     "TensorboardLogger",
     "Text",
+    "Video",
     "WandbLogger",
     "compose_logger",
     "load_run",
@@ -66,9 +71,11 @@ _HOMES = {
     "config.compose": ("compose_logger",),
     "loggers.backend": ("Backend",),
     "core.base": ("VALID_LOG_VALS", "VALID_LOG_VALS_TYPE", "BaseLogger", "DataScope", "LazyLogger"),
+    "core.clips": ("Audio", "Video"),
     "core.errors": ("ConfigError", "LoggingError", "LoggingWarning"),
     "core.media": ("Histogram", "Image", "Text"),
     "core.record": ("Record",),
+    "core.table": ("Table",),
     "loggers.store": ("Store",),
     "loggers.console": ("ConsoleLogger",),
     "loggers.csv": ("CsvLogger",),

@@ -44,6 +44,7 @@ logging:
   note: null
   record_code: true
   capture_output: false
+  system_secs: 10
   secret_keys: []
   public_keys: []
 

@@ -10,5 +10,6 @@ flush_secs: ${logging.flush_secs}
 reduce: ${logging.reduce}
 on_error: ${logging.on_error}
 background: false
+system: false
 include: []
 exclude: []

@@ -8,7 +8,7 @@ from composable_logs.adapters.protocols import gradients
 from composable_logs.core import disk
 from composable_logs.core.media import Histogram
 from composable_logs.core.options import PathText, local_path
-from composable_logs.core.values import as_text
+from composable_logs.core.text import as_text
 from composable_logs.formats import metric_files
 from composable_logs.run.params import plain_params
 

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from composable_logs.analysis.entry import Entry, known_keys
 from composable_logs.analysis.folding import folded
-from composable_logs.analysis.groups import SEED, grouped
+from composable_logs.analysis.groups import SEED, alone, grouped
 from composable_logs.analysis.pooling import warn_of_pooled_tools, warn_of_repeats
 from composable_logs.analysis.reading import MetricReader, not_ignored
 from composable_logs.analysis.scoring import Scoring
@@ -46,21 +47,32 @@ class Comparison:
         *,
         tasks: str | Sequence[str] = (),
         unfinished: bool = False,
+        each: bool = False,
     ) -> None:
+        """With `each`, every run is a group of its own, also one that is tagged to be ignored."""
         self._reader, self.over = reader, over
-        entries = not_ignored(reader.listing.entries)
+        entries = reader.listing.entries if each else not_ignored(reader.listing.entries)
         self.tasks = known_keys(entries, tasks)
         entries = _with_a_task(entries, self.tasks)
-        self.groups = grouped(entries, over, by, self.tasks)
-        if by is not None:
+        self.groups = alone(entries, self.tasks) if each else grouped(entries, over, by, self.tasks)
+        if by is not None and not each:
             warn_of_pooled_tools(self.groups)
         #: The params that tell the groups apart, besides the task; and the few to show to people.
         self.keys = [key for key in self.groups[0].params if key not in self.tasks]
-        shown = self.keys if by is not None else folded(entries, [*self.keys, *self.tasks])
+        shown = self.keys if by is not None or each else folded(entries, [*self.keys, *self.tasks])
         self.shown_keys = [key for key in shown if key not in self.tasks]
         self._numbers = {id(e): n for n, group in enumerate(self.groups) for e in group.entries}
         in_order = [entry for group in self.groups for entry in group.entries]
         self._counted = in_order if unfinished else _finished(in_order)
+        self._is_counted = {*map(id, self._counted)}
+
+    def only(self, number: int) -> "Comparison":
+        """Of one of its groups, which can then be worked on by itself."""
+        part = copy(self)
+        part.groups = [self.groups[number]]
+        part._numbers = {id(entry): 0 for entry in part.groups[0].entries}
+        part._counted = [entry for entry in part.groups[0].entries if id(entry) in self._is_counted]
+        return part
 
     def series(self, metric: str) -> Iterator[tuple[int, Entry, Series]]:
         """Each run that has the metric, with the number of its group. The groups come in order."""

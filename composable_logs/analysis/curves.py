@@ -1,6 +1,7 @@
 """Curves of several runs, brought onto one grid."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -14,6 +15,7 @@ from composable_logs.analysis.comparison import Comparison, axis_of, unequal_len
 from composable_logs.analysis.entry import Entry
 from composable_logs.analysis.estimates import Estimate, Floats, Statistic, estimate
 from composable_logs.analysis.scoring import means_by_step
+from composable_logs.analysis.thinning import Line, Reach, shared_places, telling_places
 from composable_logs.analysis.training_time import seconds_trained
 from composable_logs.core.errors import LoggingError, few, warn
 from composable_logs.core.series import Series
@@ -34,6 +36,10 @@ class Shaping:
     smooth: float = 0
     bins: int | None = None
     by_time: bool = False
+    #: The steps, or seconds, that are looked at.
+    window: tuple[float, float] = (-math.inf, math.inf)
+    #: A long curve keeps its extremes in up to so many stretches. With None, its steps are even.
+    stretches: int | None = None
 
 
 @dataclass
@@ -56,6 +62,19 @@ class _Points(NamedTuple):
 
 def curves_of(comparison: Comparison, metric: str, shaping: Shaping) -> list[Curve]:
     """A curve for each group that has one. Only one group's points are in memory at a time."""
+    curves, axes = curves_and_axes(comparison, metric, shaping)
+    axis = common_axis(axes)
+    if not curves:
+        raise LoggingError("there is no curve to draw")
+    for curve in curves:
+        curve.axis = axis
+    return curves
+
+
+def curves_and_axes(
+    comparison: Comparison, metric: str, shaping: Shaping
+) -> tuple[list[Curve], set[str]]:
+    """The curves, which do not know their axis yet, and the axes that the runs are known to use."""
     curves, axes = [], set()
     spreads: list[str] = []
     for number, members in groupby(_points(comparison, metric, shaping), key=itemgetter(0)):
@@ -72,18 +91,18 @@ def curves_of(comparison: Comparison, metric: str, shaping: Shaping) -> list[Cur
         else:
             what = "time" if shaping.by_time else "steps"
             warn(f"{few(list(runs))} have no range of {what} in common, so they have no curve")
-    if len(known := sorted(filter(None, axes))) > 1:
+    if spreads and curves:
+        warn(f"{spreads[0]}. Their curve ends with the shortest")
+    return curves, set(filter(None, axes))
+
+
+def common_axis(axes: Iterable[str]) -> str:
+    if len(known := sorted(set(axes))) > 1:
         raise LoggingError(
             f"the runs log this metric on different axes: {few(known)}. If they count the same, "
             f"give --alias {known[0]}={known[1]}"
         )
-    if not curves:
-        raise LoggingError("there is no curve to draw")
-    if spreads:
-        warn(f"{spreads[0]}. Their curve ends with the shortest")
-    for curve in curves:
-        curve.axis = known[0] if known else "step"
-    return curves
+    return known[0] if known else "step"
 
 
 def _points(
@@ -99,7 +118,9 @@ def _points(
             timeless.append(entry.name)
         if not np.isfinite(series.values).all():
             spoilt.append(entry.name)
-        if is_known.any():
+        if is_known.all():
+            yield number, entry, series, _Points(places, series.values)
+        elif is_known.any():
             yield number, entry, series, _Points(places[is_known], series.values[is_known])
     if spoilt:
         warn(f"{metric} is at times NaN or infinite in {few(spoilt)}. There the curve has a gap")
@@ -110,23 +131,20 @@ def _points(
 
 
 def _aligned(runs: Sequence[_Points], shaping: Shaping) -> tuple[NDArray[Any], Floats]:
-    """Steps in the range that every run covers, and a row of values for each run.
-
-    Between two of a run's own steps its value lies on the straight line.
-    """
+    """Steps in the range that every run covers, and a row of values for each run."""
     first, last = max(run.places.min() for run in runs), min(run.places.max() for run in runs)
     if shaping.bins and first < last:
         edges = np.linspace(first, last, shaping.bins + 1)
         grid = (edges[1:] + edges[:-1]) / 2
         return grid, np.array([_smoothed(_binned(run, edges), shaping.smooth) for run in runs])
-    grid = np.unique(np.concatenate([run.places for run in runs]))
-    grid = grid[(first <= grid) & (grid <= last)]
-    if len(grid) > MOST_POINTS:
+    means = (means_by_step(*run) for run in runs)
+    lines = [Line(places, _smoothed(values, shaping.smooth)) for places, values in means]
+    reach = Reach(first, last, shaping.window)
+    if shaping.stretches:
+        grid = telling_places(lines, reach, shaping.stretches)
+    elif len(grid := shared_places(lines, reach)) > MOST_POINTS:
         grid = grid[np.linspace(0, len(grid) - 1, MOST_POINTS).round().astype(int)]
-    rows = []
-    for steps, means in (means_by_step(*run) for run in runs):
-        rows.append(np.interp(grid - first, steps - first, _smoothed(means, shaping.smooth)))
-    return grid, np.array(rows)
+    return grid, np.array([line.at(grid) for line in lines])
 
 
 def _binned(run: _Points, edges: Floats) -> Floats:

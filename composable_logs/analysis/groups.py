@@ -21,6 +21,8 @@ from composable_logs.analysis.folding import apart_from_tasks, folded
 from composable_logs.core.errors import ConfigError, few, warn
 
 SEED = "seed"
+#: Stands for a param in a group of one run.
+RUN = "run"
 
 
 @dataclass
@@ -71,6 +73,18 @@ def grouped(
             f"each of {few(names)} stands alone. If they are repeats, give a pattern with {{seed}}"
         )
     return groups
+
+
+def alone(entries: Sequence[Entry], tasks: Sequence[str] = ()) -> list[Group]:
+    """A group for each run."""
+    return [Group({RUN: e.name, **{key: e.params[key] for key in tasks}}, [e]) for e in entries]
+
+
+def likely_seeds(entries: Sequence[Entry]) -> list[str]:
+    """What to average over, for a caller that was not told."""
+    if any(SEED in entry.params for entry in entries):
+        return [SEED]
+    return [key for key in varying(entries) if SEED in key.lower()] or [SEED]
 
 
 def _alike_but_for_numbers(entries: Sequence[Entry]) -> list[str]:

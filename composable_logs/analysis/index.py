@@ -15,6 +15,7 @@ from composable_logs.analysis.places import runs_under
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
 from composable_logs.external.patterns import Patterns
+from composable_logs.run.manifest import FILE_NAME
 
 #: Wraps a long loop, as a progress bar does.
 Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
@@ -40,6 +41,41 @@ class Listing:
         warn(f"the run {name} is left out: {error}")
 
 
+@dataclass
+class Places:
+    """The paths of the runs under some roots, and the directory from which runs are named."""
+
+    ours: dict[Path, None]
+    #: Other tools', each with whether it lies among ours.
+    others: dict[Path, bool]
+    base: Path
+
+    @classmethod
+    def under(cls, roots: Sequence[Path], *, may_be_empty: bool = False) -> "Places":
+        """With `may_be_empty`, a root need not even exist."""
+        present = [root for root in roots if root.exists() or not may_be_empty]
+        ours, others = runs_under(present)
+        if not (ours or others or may_be_empty):
+            raise LoggingError(
+                f"there is no run under {', '.join(map(str, roots))}: no directory there has a "
+                f"{FILE_NAME}, event files, or a CSV file with a column such as step or seed"
+            )
+        above = [root.parent if root in ours or root in others else root for root in roots]
+        return cls(ours, others, Path(os.path.commonpath(above)))
+
+    def name_of(self, path: Path) -> str:
+        return str(path.relative_to(self.base))
+
+    def entries_at(self, path: Path, patterns: Patterns) -> list[Entry]:
+        if path in self.ours:
+            return [read_entry(path, self.name_of(path))]
+        return entries_at(path, self.base, patterns, beside_ours=self.others[path])
+
+
+def absolute(roots: Sequence[PathText]) -> list[Path]:
+    return [Path(os.path.abspath(Path(root).expanduser())) for root in roots]
+
+
 def scan(
     roots: Sequence[PathText],
     aliases: Aliases,
@@ -47,30 +83,28 @@ def scan(
     track: Track = iter,
 ) -> Listing:
     """The runs at any depth, ours first. A root may also be another tool's file."""
-    places = [Path(os.path.abspath(Path(root).expanduser())) for root in roots]
-    patterns = Patterns(pattern)
-    ours, others = runs_under(places)
-    base = Path(os.path.commonpath([p.parent if p in ours or p in others else p for p in places]))
-    listing = Listing(aliases)
-    for path in track([*ours, *others]):
-        name = str(path.relative_to(base))
+    patterns, listing = Patterns(pattern), Listing(aliases)
+    places = Places.under(absolute(roots))
+    for path in track([*places.ours, *places.others]):
         try:
-            if path in ours:
-                listing.entries.append(read_entry(path, name))
-            else:
-                listing.entries += entries_at(path, base, patterns, beside_ours=others[path])
+            listing.entries += places.entries_at(path, patterns)
         except (LoggingError, OSError) as error:
-            listing.report_damage(name, error)
+            listing.report_damage(places.name_of(path), error)
     if not listing.entries:
         raise LoggingError("none of the runs can be read")
+    settle(listing, patterns)
+    return listing
+
+
+def settle(listing: Listing, patterns: Patterns) -> None:
+    """Give each run the params that can only be told from all runs together."""
     listing.entries = sorted_out(listing.entries)
     if patterns:
         warn_if_unmatched(listing.entries, patterns)
     _tell_parents_apart(listing.entries)
-    for entry in listing.entries if aliases else ():
-        aliases.rename_params(entry)
+    for entry in listing.entries if listing.aliases else ():
+        listing.aliases.rename_params(entry)
     fill_in_choices(listing.entries)
-    return listing
 
 
 def _tell_parents_apart(entries: Sequence[Entry]) -> None:

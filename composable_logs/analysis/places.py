@@ -20,11 +20,6 @@ def runs_under(roots: Sequence[Path]) -> tuple[dict[Path, None], dict[Path, bool
             ours += (own := list(run_dirs(place, deep=True)))
             for path in candidates(place, beside_ours=bool(own)):
                 others[path] = bool(own) and others.get(path, True)
-    if not ours and not others:
-        raise LoggingError(
-            f"there is no run under {', '.join(map(str, roots))}: no directory there has a "
-            f"{FILE_NAME}, event files, or a CSV file with a column such as step or seed"
-        )
     return dict.fromkeys(_once_each(ours)), {path: others[path] for path in _once_each(others)}
 
 

@@ -104,14 +104,22 @@ class MetricReader:
             warn(f"{few([*lacking])} have no source {self.source}, and are left out")
         return [entry for entry in entries if entry.name not in lacking]
 
+    def open(self, entry: Entry, rank: int) -> StoredRun:
+        return StoredRun(entry.path, entry.manifest, rank)
+
+    def _of_another_tool(
+        self, entry: Entry, run: ExternalRun, wanted: Callable[[str], bool]
+    ) -> list[Series]:
+        return run.series(wanted, self.source_for(entry))
+
     def _candidates(self, entry: Entry, wanted: Callable[[str], bool]) -> Iterator[list[Series]]:
         """From the lowest rank and the fullest child first: a child may have a filter."""
         run, source = entry.origin, self.source_for(entry)
         if isinstance(run, ExternalRun):
-            yield run.series(wanted, source)
+            yield self._of_another_tool(entry, run, wanted)
             return
         for rank in (0, *ranks_in(entry.path)):
-            stored = StoredRun(entry.path, run, rank)
+            stored = self.open(entry, rank)
             if source is None:
                 names = [name for name in stored.sources if run.children[name]["current"]]
                 names = names or stored.sources or list(filter(None, [stored.default_source()]))

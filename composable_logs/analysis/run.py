@@ -14,11 +14,13 @@ from composable_logs.analysis.provenance import provenance_of
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.options import PathText
-from composable_logs.core.series import Series
+from composable_logs.core.series import Series, to_series
 from composable_logs.external.finding import only_run_at
 from composable_logs.external.params import describe
 from composable_logs.external.patterns import Patterns
 from composable_logs.external.run import ExternalRun
+from composable_logs.journal.history import DIR_NAME
+from composable_logs.journal.samples import sample_files
 from composable_logs.readers.stored import StoredRun
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 from composable_logs.run.ranks import ranks_in
@@ -92,8 +94,19 @@ class LoadedRun:
         return self._frame(self._all_series, np.float64)
 
     @cached_property
+    def system(self) -> pd.DataFrame:
+        """The job's CPU, memory and GPUs, in the columns of `metrics` and then `attempt`."""
+        files = sample_files(self.path / DIR_NAME) if self._run else []
+        files = [file for file in files if file.attempt <= (self._attempt or file.attempt)]
+        found = [(file, series) for file in files for series in to_series(file.read())]
+        frame = self._frame([(file.rank, series) for file, series in found], np.float64)
+        sizes = [len(series.steps) for _, series in found]
+        attempts = np.repeat(np.array([file.attempt for file, _ in found], np.int64), sizes)
+        return frame.assign(attempt=attempts)
+
+    @cached_property
     def media(self) -> pd.DataFrame:
-        """The texts, images and histograms, in the same columns.
+        """The values that are no numbers, in the same columns.
 
         Unless a source was named, they come from a child that can hold them all, if there is one.
         """

@@ -57,5 +57,7 @@ def means_by_step(
     steps: NDArray[Any], values: NDArray[np.float64]
 ) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """Each step once, in order. Several values at one step count as their mean."""
+    if (steps[1:] > steps[:-1]).all():
+        return steps, values
     distinct, places, counts = np.unique(steps, return_inverse=True, return_counts=True)
     return distinct, np.bincount(places, values) / counts

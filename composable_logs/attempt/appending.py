@@ -18,8 +18,7 @@ from composable_logs.core.backend import BackendHooks, Status
 from composable_logs.core.base import LazyLogger
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.mark import Counters
-from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record, series_name
+from composable_logs.core.record import EVERYTHING, Record, series_name
 from composable_logs.host import process
 from composable_logs.host.forks import Inbox
 from composable_logs.journal import appended
@@ -156,7 +155,7 @@ class _Lookups(Checkpoints):
 class _AllStores(LazyLogger, BackendHooks):
     """Stands for the run's own stores. It keeps nothing, and warns of what none of them takes."""
 
-    holds = NUMBERS | {str, Image, Histogram}
+    holds = EVERYTHING
     keeps_records = False
 
     def __init__(self, shares: StoredShares, recorder: Recorder) -> None:

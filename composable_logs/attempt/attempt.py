@@ -15,6 +15,7 @@ from composable_logs.attempt.opening import open_journal, prepare_journal
 from composable_logs.attempt.provenance import Provenance
 from composable_logs.attempt.recorder import Phase, Recorder
 from composable_logs.attempt.run_json import RunJson
+from composable_logs.attempt.sampling import Sampling
 from composable_logs.attempt.shortfalls import warn_of_a_harmed_journal, warn_of_what_is_missing
 from composable_logs.children.child import Child
 from composable_logs.core import disk
@@ -56,6 +57,7 @@ class Attempt:
         self._settings = settings
         self._clock = Worker("clock", self._tick, 1.0)
         self._provenance: Provenance | None = None
+        self._sampling: Sampling | None = None
         self._intake = LiveIntake(self.recorder) if run and not run.rank else None
         #: Whether a trainer has given params that the children have not heard of.
         self._has_new_params = False
@@ -81,6 +83,8 @@ class Attempt:
             self.abandon()  # otherwise `run.json` stays as it was
             raise
         self.recorder.on_writing = self._on_writing
+        if settings.system_secs:
+            self._sampling = Sampling(run, self.recorder, settings.system_secs)
         process.register(self, hooks=settings.process_hooks)
 
     # Starting
@@ -202,6 +206,8 @@ class Attempt:
                         recorder.fanout.tick()
                     if self._intake:
                         self._intake.tick()
+                    if self._sampling:
+                        self._sampling.hand_to_children()
                 finally:
                     recorder.pipeline.lock.release()
         except Exception as error:
@@ -266,6 +272,9 @@ class Attempt:
                 status = self.checkpoints.before_close(status)
                 if self._intake:
                     self._intake.take_in()
+                if self._sampling:
+                    self._sampling.stop()
+                    self._sampling.hand_to_children()
             except LoggingError as error:
                 recorder.health.defer(error)
             job = recorder.finished_job
@@ -313,6 +322,8 @@ class Attempt:
         self.recorder.stop()
         self._clock.stop()
         process.unregister(self)
+        if self._sampling:
+            self._sampling.stop()
         if self._provenance:
             self._provenance.stop()
         if self.run is not None:

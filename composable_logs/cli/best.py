@@ -18,7 +18,8 @@ from composable_logs.cli.options import (
     reader_of,
     select,
 )
-from composable_logs.cli.tables import Table, format_for, shown
+from composable_logs.cli.tables import Table, format_for
+from composable_logs.core.text import shown
 from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import printable
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from composable_logs.cli.options import ConfigDirs
-from composable_logs.cli.tables import Table, shown
+from composable_logs.cli.tables import Table
+from composable_logs.core.text import shown
 from composable_logs.cli.terminal import say
 from composable_logs.core.errors import ConfigError, printable
 from composable_logs.core.options import INTERVALS
@@ -96,7 +97,7 @@ def _where(child: "Child") -> str:
 
 
 def _notes(child: "Child", own: dict[str, Any]) -> str:
-    usual = {"reduce": "last", "on_error": "continue", "exclude_arrays": True, "background": False}
+    usual = {"reduce": "last", "on_error": "continue", "exclude_arrays": True, "background": False, "system": False}
     notes = [(key, child.options[key]) for key in usual if child.options[key] != usual[key]]
     notes += [("include", list(globs)) for globs in child.filter.includes]
     notes += [("exclude", list(child.filter.excludes))] * bool(child.filter.excludes)

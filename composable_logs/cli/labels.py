@@ -6,7 +6,7 @@ from typing import Any
 from typer import BadParameter
 
 from composable_logs.analysis.entry import Entry
-from composable_logs.cli.tables import shown
+from composable_logs.core.text import shown
 from composable_logs.core.errors import ConfigError, suggest
 
 

@@ -1,5 +1,6 @@
 """`plot`."""
 
+import math
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import BadParameter, Option
 
 from composable_logs.analysis.entry import listed, sort_key
+from composable_logs.analysis.groups import RUN
+from composable_logs.analysis.selecting import named
 from composable_logs.cli.comparing import (
     By,
     Label,
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from composable_logs.analysis.curves import Curve
 
 _MOST_IN_A_ROW = 5
+_STRETCHES = 512
 _TIME_UNITS = ((3600, "h"), (60, "min"), (1, "s"))
 
 
@@ -91,6 +95,14 @@ def plot(
         Option(min=1, max=1000, metavar="N", help="Average each run within N equal stretches."),
     ] = None,
     runs: Annotated[bool, Option("--runs", help="Draw each run faintly as well.")] = False,
+    each: Annotated[bool, Option("--each", help="A curve for each run, and no mean.")] = False,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="RUN", help="Only this run, by its name in `runs`. May be repeated."),
+    ] = None,
+    keep_spikes: Annotated[
+        bool, Option("--keep-spikes", help="Thin a long curve to its extremes, as the viewer does.")
+    ] = False,
     x: Annotated[
         X, Option("--x", help="Steps, or the time spent training.", case_sensitive=False)
     ] = X.step,
@@ -100,6 +112,13 @@ def plot(
     pattern: Pattern = None,
     label: Label = None,
     log_y: Annotated[bool, Option("--log-y", help="A logarithmic vertical axis.")] = False,
+    xlim: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="The steps, or the seconds, to show."),
+    ] = None,
+    ylim: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="The values to show.")
+    ] = None,
     title: Title = "",
     xlabel: Annotated[str | None, Option(help="In place of the axis's name.")] = None,
     ylabel: Annotated[str | None, Option(help="In place of the metric's name.")] = None,
@@ -109,25 +128,31 @@ def plot(
     check_figures(paths := output or [Path("plot.png")])
     if not (smooth < 1 or smooth.is_integer()):
         raise BadParameter("it must be below 1, or a whole number", param_hint="--smooth")
+    for name, limits in (("--xlim", xlim), ("--ylim", ylim)):
+        if limits and not -math.inf < limits[0] < limits[1] < math.inf:
+            raise BadParameter("LOW must be a number below HIGH", param_hint=name)
+    if log_y and ylim and ylim[0] <= 0:
+        raise BadParameter("with --log-y, LOW must be above 0", param_hint="--ylim")
     require_extra("matplotlib", "plot", "plot")
     from composable_logs.analysis.comparison import Comparison
     from composable_logs.analysis.curves import Shaping, curves_of
     from composable_logs.figures import curves, page
 
     listing, metrics = select(roots, where, alias, pattern), listed(metric)
+    listing.entries = named(listing.entries, only) if only else listing.entries
     labels = Labels(label, listing.entries, metrics)
     reader, tasks = reader_of(listing, source), panels or ()
-    comparison = Comparison(reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished)
+    comparison = Comparison(reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished, each=each)
     check_styles(len({sort_key(group.params, comparison.keys) for group in comparison.groups}))
-    shaping = Shaping(statistic.value, band.value, smooth, bins, x is X.time)
+    shaping = Shaping(statistic.value, band.value, smooth, bins, x is X.time, xlim or Shaping.window, _STRETCHES if keep_spikes else None)
     found = {name: curves_of(comparison, name, shaping) for name in metrics}
     every = [curve for own in found.values() for curve in own]
     for name, own in found.items():
         if log_y and any((curve.estimate.centre <= 0).any() for curve in own):
             warn(f"{name} has values of 0 or less, which --log-y cannot show")
-    if x is X.time:
-        _give_a_unit_of_time(every)
+    unit = _give_a_unit_of_time(every) if x is X.time else 1
     places, texts, count = _legend(every, comparison, labels)
+    texts = [text.removeprefix(f"{RUN}=").removesuffix(" (n=1)") for text in texts] if each else texts
     by_task = {sort_key(curve.params, tasks): curve.params for curve in every}
     drawn = [
         curves.Panel(
@@ -147,13 +172,15 @@ def plot(
         figure = curves.draw(
             drawn,
             texts,
-            f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
+            "" if each else f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
             columns=_in_a_row(list(by_task), len(metrics)),
             width=width,
             title=title,
             log_y=log_y,
             with_runs=runs,
             counts_steps=x is X.step,
+            xlim=xlim and (xlim[0] / unit, xlim[1] / unit),
+            ylim=ylim,
         )
         for path in paths:
             page.save(figure, path)
@@ -199,8 +226,10 @@ def _legend(
     return places, [f"{text} ({n})" for text, n in zip(texts, numbers, strict=True)], ""
 
 
-def _give_a_unit_of_time(curves: Sequence["Curve"]) -> None:
+def _give_a_unit_of_time(curves: Sequence["Curve"]) -> int:
+    """Returns its seconds."""
     longest = max(curve.steps.max() for curve in curves)
     seconds, unit = next((pair for pair in _TIME_UNITS if longest >= 3 * pair[0]), _TIME_UNITS[-1])
     for curve in curves:
         curve.steps, curve.axis = curve.steps / seconds, f"training time ({unit})"
+    return seconds

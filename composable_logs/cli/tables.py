@@ -15,6 +15,7 @@ from rich.cells import cell_len, set_cell_size
 from composable_logs.cli import latex
 from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import ConfigError, printable
+from composable_logs.core.text import shown
 from composable_logs.formats import cells
 
 #: Columns to add to a list of runs: for each title, the cells by the runs' names.
@@ -31,15 +32,6 @@ class Format(StrEnum):
 
 _SUFFIXES = {".txt": "table", ".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _SHORTEST_TEXT = 14
-
-
-def shown(value: Any) -> str:
-    """A param or a value on one line."""
-    if isinstance(value, str):
-        return printable(value)
-    if isinstance(value, float):
-        return repr(value)
-    return printable(json.dumps(value, ensure_ascii=False))
 
 
 class Spread(NamedTuple):

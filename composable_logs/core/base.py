@@ -47,7 +47,8 @@ class BaseLogger(ABC):
     """A logger with a gate for each scope. Any subclass is a valid child of a `LoggerManager`.
 
     A setting that is not given has the default below, or the manager's value under a manager.
-    The manager applies `root_dir`, `include`, `exclude`, `reduce`, `on_error` and `background`.
+    The manager applies `root_dir`, `include`, `exclude`, `reduce`, `on_error`, `background`
+    and `system`.
     """
 
     train_interval: int = 1000
@@ -64,6 +65,7 @@ class BaseLogger(ABC):
     reduce: Reducer | Mapping[str, Reducer] = "last"
     on_error: Literal["continue", "raise"] = "continue"
     background: bool = False
+    system: bool = False
 
     last_log_train_step = _LastStep("train")
     last_log_training_step = _LastStep("training")

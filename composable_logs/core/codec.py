@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 
 from composable_logs.core.columns import NumberColumns, as_text
-from composable_logs.core.media import Array, Distribution, Histogram, Image
-from composable_logs.core.record import NUMBERS, STEP_LIMIT, Record, Value, new_record
+from composable_logs.core.encoded import Encoded
+from composable_logs.core.media import Array, Distribution, Histogram
+from composable_logs.core.record import ENCODED, NUMBERS, STEP_LIMIT, Record, Value, new_record
 
 
 def to_json(record: Record) -> dict[str, Any]:
@@ -59,8 +60,8 @@ def _document(record: Record, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def encode_value(value: Value) -> Any:
-    if isinstance(value, Image):
-        return {"type": "image", "png": base64.b64encode(value.png).decode()}
+    if isinstance(value, Encoded):
+        return {"type": value.kind, value.suffix: base64.b64encode(value.encoded).decode()}
     if isinstance(value, Histogram):
         edges, counts, *stats = value.distribution
         return {
@@ -79,8 +80,8 @@ def encode_value(value: Value) -> Any:
 def decode_value(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    if value["type"] == "image":
-        return Image(base64.b64decode(value["png"]))
+    if kind := ENCODED.get(value["type"]):
+        return kind(base64.b64decode(value[kind.suffix]))
     if value["type"] in ("float", "int"):
         return (float if value["type"] == "float" else int)(value["value"])
     distribution = Distribution(

@@ -4,10 +4,13 @@ import difflib
 import logging
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 
 _NOT_THE_USERS = ("composable_logs.", "hydra.", "omegaconf.", "contextlib", "functools")
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class LoggingError(RuntimeError):
@@ -32,10 +35,23 @@ class LoggingWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn from the line of the user's code that led here."""
+    if (notes := _collected.get()) is not None:
+        notes += [message] * (message not in notes)
+        return
     level, frame = 2, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(encodable(printable(message)), LoggingWarning, stacklevel=level)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """This thread's warnings go into a list, each once, and are not shown."""
+    token = _collected.set(notes := [])
+    try:
+        yield notes
+    finally:
+        _collected.reset(token)
 
 
 def announce(message: str) -> None:
@@ -91,10 +107,10 @@ def few(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def require_extra(module: str, extra: str, user: str) -> None:
+def require_extra(module: str, extra: str, user: str, package: str = "") -> None:
     """Refuse `user` unless the module that its extra installs is there. Imports nothing."""
     if find_spec(module) is None:
         raise ConfigError(
-            f"{user} needs {module}, which is not installed. Run: pip install {module} "
+            f"{user} needs {module}, which is not installed. Run: pip install {package or module} "
             f"(or, in a clone of composable_logs: pip install '.[{extra}]')"
         )

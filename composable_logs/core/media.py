@@ -1,8 +1,4 @@
-"""Images, histograms and text, as values in an ordinary record.
-
-Making one costs nothing. It is encoded when a child takes its record, and what a backend or a
-reader then gets is a new object that holds the encoding and none of the caller's data.
-"""
+"""Images, histograms and text, as values in an ordinary record. Making one costs nothing."""
 
 import io
 import math
@@ -14,6 +10,7 @@ from numpy.typing import NDArray
 
 from composable_logs.core import png
 from composable_logs.core.arrays import as_numbers, is_masked, usual
+from composable_logs.core.encoded import Encoded
 from composable_logs.core.tensors import as_array
 
 
@@ -29,15 +26,14 @@ class Text:
         return str((self.data if is_masked(self.data) else as_array(self.data)).tolist())
 
 
-class Image:
+class Image(Encoded):
     """A picture: an array, a tensor, a matplotlib figure or the bytes of a PNG.
 
     Arrays are height x width, with 1, 3 or 4 channels last or first; where both fit, last.
     Integers run from 0 to 255 and floats from 0 to 1; anything outside is clipped.
     """
 
-    def __init__(self, data: Any) -> None:
-        self.data = data
+    kind, suffix, media_type = "image", "png", "image/png"
 
     @cached_property
     def png(self) -> bytes:
@@ -47,16 +43,11 @@ class Image:
             self.data.savefig(buffer := io.BytesIO(), format="png")
             return buffer.getvalue()
         data = self.data.filled(0) if is_masked(self.data) else self.data
-        return png.encode(_pixels(usual(as_array(data))))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Image) and self.png == other.png
-
-    def __hash__(self) -> int:
-        return hash(self.png)
+        return png.encode(pixels_of(usual(as_array(data))))
 
 
-def _pixels(array: NDArray[Any]) -> NDArray[np.uint8]:
+def pixels_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """Height x width x channels."""
     shape = array.shape
     if array.ndim == 2:
         array = array[..., None]
@@ -64,6 +55,8 @@ def _pixels(array: NDArray[Any]) -> NDArray[np.uint8]:
         array = array.transpose(1, 2, 0)
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
         raise ValueError(f"an image is height x width with 1, 3 or 4 channels, not {shape}")
+    if array.dtype == np.uint8:
+        return array
     if array.dtype.kind in "fb":
         array = np.rint(np.nan_to_num(array.astype(np.float32)).clip(0, 1) * 255)
     return array.astype(np.float32).clip(0, 255).astype(np.uint8)

@@ -25,6 +25,7 @@ class RouteOptions(TypedDict, total=False):
     reduce: Reducer | Mapping[str, Reducer]
     on_error: Literal["continue", "raise"]
     background: bool
+    system: bool
 
 
 INTERVALS = ("train_interval", "test_interval", "update_interval", "info_interval", "interval")

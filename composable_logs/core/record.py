@@ -4,11 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from composable_logs.core.clips import Audio, Video
+from composable_logs.core.encoded import Encoded
 from composable_logs.core.media import Histogram, Image
+from composable_logs.core.table import Table
 
-Value: TypeAlias = int | float | str | Image | Histogram
+Value: TypeAlias = int | float | str | Encoded | Histogram
 
 NUMBERS: frozenset[type] = frozenset({int, float})
+#: The types that are stored as files, by their kinds.
+ENCODED: dict[str, type[Encoded]] = {one.kind: one for one in (Image, Video, Audio, Table)}
+#: Every type of value that is no number, by its name.
+MEDIA: dict[str, type] = {"text": str, "histogram": Histogram, **ENCODED}
+EVERYTHING = NUMBERS | {*MEDIA.values()}
 DEFAULT_SCOPE = "metrics"
 DEFAULT_AXIS = "step"
 STEP_LIMIT = 2**63
@@ -43,6 +51,11 @@ class Record(NamedTuple):
 
 #: Makes a record of a tuple of its fields, in half the time that `Record(...)` takes.
 new_record: Callable[[tuple[Any, ...]], Record] = partial(tuple.__new__, Record)
+
+
+def kind_of(value: object) -> str:
+    """`number`, or the name of its type among `MEDIA`."""
+    return next((name for name, kind in MEDIA.items() if isinstance(value, kind)), "number")
 
 
 def series_name(scope: str, name: str) -> str:

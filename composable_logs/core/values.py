@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from composable_logs.core.arrays import LISTS, as_numbers, is_masked
+from composable_logs.core.encoded import Encoded
 from composable_logs.core.media import Array, Histogram, Image, Text
 from composable_logs.core.metric_objects import Unreadable, computed, is_metric
-from composable_logs.core.record import NUMBERS, Value
+from composable_logs.core.record import ENCODED, NUMBERS, Value
+from composable_logs.core.table import Table, is_data_frame
 from composable_logs.core.tensors import is_tensor, to_host, why_unreadable
+from composable_logs.core.text import as_text
 
 MAX_DEPTH = 32
 MAX_WIDTH = 100_000
@@ -79,12 +82,6 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
     return None
 
 
-def as_text(value: object) -> str:
-    """Text that UTF-8 can hold: a lone surrogate is spelled out."""
-    text = str(value.value if isinstance(value, Enum) else value)
-    return text.encode(errors="backslashreplace").decode()
-
-
 def convert(
     flat: dict[str, Any],
     takes: Callable[[str, type], bool],
@@ -111,7 +108,7 @@ def convert(
             continue  # no value, like None
         elif kind is float or takes(name, kind):
             values[name] = None  # keeps its place in the order
-            waiting[name] = kind, value.data if isinstance(value, Image | Histogram) else value
+            waiting[name] = kind, value.data if isinstance(value, Encoded | Histogram) else value
     tensors = [
         name for name, (_, data) in waiting.items() if is_tensor(data) and not why_unreadable(data)
     ]
@@ -135,8 +132,10 @@ def _kind(value: Any, scoped: bool) -> type | None:
         return float
     if isinstance(value, str | Text | PurePath | Enum):
         return str
-    if isinstance(value, Image | Histogram):
-        return next(kind for kind in (Image, Array, Histogram) if isinstance(value, kind))
+    if isinstance(value, Encoded | Histogram):
+        return next(k for k in (*ENCODED.values(), Array, Histogram) if isinstance(value, k))
+    if is_data_frame(value) and not _is_one_number(value):
+        return Table
     if hasattr(value, "savefig"):
         return Image
     if is_tensor(value):
@@ -145,6 +144,10 @@ def _kind(value: Any, scoped: bool) -> type | None:
         shape = tuple(value.shape)
         return float if not shape or (math.prod(shape) == 1 and not scoped) else Array
     return Array if isinstance(value, LISTS) and type(value) is not Unreadable else None
+
+
+def _is_one_number(frame: Any) -> bool:
+    return bool(frame.size == 1 and frame.dtypes.iloc[0].kind in "fiub")
 
 
 def _why_not(value: Any) -> str:
@@ -162,11 +165,11 @@ def _read(kind: type, data: Any, given: Any) -> Value:
         return int(number) if isinstance(number, Integral) else float(number)
     if kind is str:
         return as_text(data)
-    if kind is Image:
-        return Image(Image(data).png)
+    if issubclass(kind, Encoded):
+        return kind(kind(data, **(given.options() if isinstance(given, Encoded) else {})).encoded)
     if kind is Histogram or isinstance(given, Array):
-        frozen: Histogram = kind(Histogram(data, given.bins).distribution)
-        return frozen
+        distribution = Histogram(data, given.bins).distribution
+        return Histogram(distribution) if kind is Histogram else Array(distribution)
     if isinstance(data, list | tuple) and any(isinstance(item, list | tuple) for item in data):
         raise TypeError("a list of lists is not logged; make it an array")
     return Array(as_numbers(data).copy())  # kept whole, for children that take arrays as they are

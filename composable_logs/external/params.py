@@ -10,7 +10,8 @@ from typing import Any
 
 import yaml
 
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.confinement import is_within, outside
+from composable_logs.core.errors import LoggingError, warn
 from composable_logs.external.events import logged_hparams
 from composable_logs.external.monitors import is_monitor, monitor_facts
 from composable_logs.external.patterns import Patterns
@@ -46,7 +47,10 @@ def describe(run: ExternalRun, patterns: Patterns) -> Described:
     """The path gives only the params that Hydra's folder, or else the tool's files, do not."""
     above = [run.path] * run.path.is_dir() + list(islice(run.path.parents, _HYDRA_LEVELS))
     configs = (place / ".hydra/config.yaml" for place in above)
-    if config := next(filter(Path.is_file, configs), None):
+    if (config := next(filter(Path.is_file, configs), None)) and not is_within(config):
+        warn(f"{outside(config.parent)}, so its params are not shown")
+        config = None
+    if config:
         found = _from_hydra(config)
         found.job = config.parents[1]
     else:

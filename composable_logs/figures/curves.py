@@ -36,6 +36,8 @@ def draw(
     log_y: bool = False,
     with_runs: bool = False,
     counts_steps: bool = True,
+    xlim: tuple[float, float] | None = None,
+    ylim: tuple[float, float] | None = None,
 ) -> Figure:
     """At most `len(page.STYLES)` labels. A label has the same colour in every panel."""
     columns = columns or _columns(len(panels), width)
@@ -47,6 +49,7 @@ def draw(
         for number, curve in panel.curves.items():
             _draw_curve(axes, curve, *page.STYLES[number], with_runs=with_runs)
         _set_scales(axes, panel_width, log_y=log_y, counts_steps=counts_steps)
+        axes.set(**{key: pair for key, pair in (("xlim", xlim), ("ylim", ylim)) if pair})
         axes.set_title(page.fitted(panel.title, 0.75 * panel_width))
         # An axis is named once, unless its neighbour's is another.
         below = panels[place + columns] if place + columns < len(panels) else None

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 
 from composable_logs.core.record import Value
+from composable_logs.core.table import Table
 
 #: A spreadsheet shows a cell that starts with this as text. Our reader takes one off.
 GUARD = "'"
@@ -30,6 +31,11 @@ def value_cell(value: Value) -> str:
 
 def join(cells: Iterable[str]) -> bytes:
     return (",".join(cells) + "\n").encode()
+
+
+def table_file(table: Table) -> bytes:
+    rows = (("" if cell is None else value_cell(cell) for cell in row) for row in table.rows)
+    return b"".join(map(join, (map(text_cell, table.columns), *rows)))
 
 
 def split(row: bytes) -> list[str]:

@@ -1,7 +1,11 @@
 """Values as TensorBoard's `Summary.Value` messages. The numbers are fields of its `.proto`s."""
 
+import html
+import io
 import math
+import re
 import struct
+import wave
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,17 +13,21 @@ from typing import Any
 import numpy as np
 
 from composable_logs.core import png
+from composable_logs.core.clips import GIF_SIGNATURES, Audio, Video
 from composable_logs.core.media import Distribution, Histogram, Image
 from composable_logs.core.record import Value
+from composable_logs.core.table import Table
 from composable_logs.formats.protobuf import double, fields, integer, nested, read_varint
 
-_TAG, _SCALAR, _IMAGE, _HISTOGRAM, _TENSOR, _METADATA = 1, 2, 4, 5, 8, 9
+_TAG, _SCALAR, _IMAGE, _HISTOGRAM, _AUDIO, _TENSOR, _METADATA = 1, 2, 4, 5, 6, 8, 9
 _FLOAT_TYPE, _STRING_TYPE, _CONTENT = 1, 7, 4
 #: For each type of a tensor's numbers: its layout, and the field that lists them.
 _NUMBER_TYPES = {1: ("f", 5), 2: ("d", 6), 3: ("i", 7), 9: ("q", 10), 10: ("?", 11), 19: ("e", 13)}
 _HPARAMS_TAG = "_hparams_/session_start_info"
 #: The kinds of value in the HParams tab, each with its field.
 HPARAM_KINDS = {"number": 2, "text": 3, "bool": 4}
+#: What Markdown or HTML could take for more than text, anywhere in a cell or at its start.
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|#!~\n\r\t]|^[-+=\s]|(?<=\d)\.(?=\s)")
 
 
 def scalar_prefix(tag: str) -> bytes:
@@ -29,19 +37,54 @@ def scalar_prefix(tag: str) -> bytes:
 
 def encode(tag: str, value: Value) -> bytes:
     if isinstance(value, str):
-        shape = nested(2, nested(2, integer(1, 1)))
-        tensor = nested(_TENSOR, integer(1, _STRING_TYPE), shape, nested(8, value.encode()))
-        return _value(tag, _plugin("text"), tensor)
+        return _texts(tag, [1], [value])
+    if isinstance(value, Table):
+        return _table(tag, value)
     if isinstance(value, Image):
-        width, height = png.size(value.png)
-        size = integer(1, height), integer(2, width), integer(3, 3)
-        return _value(tag, nested(_IMAGE, *size, nested(4, value.png)))
+        return _picture(tag, *png.size(value.png), value.png)
+    if isinstance(value, Video):
+        width, height = struct.unpack_from("<HH", value.gif.ljust(10), 6)
+        return _picture(tag, width, height, value.gif)
+    if isinstance(value, Audio):
+        return _sound(tag, value)
     if isinstance(value, Histogram):
         return _value(tag, _histogram(value.distribution))
+    assert isinstance(value, int | float)
     try:
         return scalar_prefix(tag) + struct.pack("<f", value)
     except (OverflowError, struct.error):  # beyond float32
         return scalar_prefix(tag) + struct.pack("<f", math.inf if value > 0 else -math.inf)
+
+
+def _texts(tag: str, sizes: list[int], texts: list[str]) -> bytes:
+    shape = nested(2, *(nested(2, integer(1, size)) for size in sizes))
+    cells = (nested(8, text.encode()) for text in texts)
+    return _value(tag, _plugin("text"), nested(_TENSOR, integer(1, _STRING_TYPE), shape, *cells))
+
+
+def _table(tag: str, table: Table) -> bytes:
+    """TensorBoard shows texts in two axes as a table, and takes each cell for Markdown."""
+
+    def plain(cell: object) -> str:
+        return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", "" if cell is None else str(cell))
+
+    cells = [f"**{plain(name)}**" for name in table.columns]
+    cells += (plain(cell) for row in table.rows for cell in row)
+    return _texts(tag, [1 + len(table.rows), len(table.columns)], cells)
+
+
+def _picture(tag: str, width: int, height: int, content: bytes) -> bytes:
+    size = integer(1, height), integer(2, width), integer(3, 3)
+    return _value(tag, nested(_IMAGE, *size, nested(4, content)))
+
+
+def _sound(tag: str, sound: Audio) -> bytes:
+    facts = b""  # TensorBoard needs none of them, and `wave` reads only integer samples
+    with suppress(wave.Error, EOFError), wave.open(io.BytesIO(sound.wav)) as file:
+        facts = struct.pack("<Bf", 1 << 3 | 5, file.getframerate())
+        facts += integer(2, file.getnchannels()) + integer(3, file.getnframes())
+    content = nested(4, sound.wav), nested(5, sound.media_type.encode())
+    return _value(tag, nested(_AUDIO, facts, *content))
 
 
 def hparams(flat: Mapping[str, Any], wall_time: float) -> bytes:
@@ -95,21 +138,26 @@ def decode(message: bytes) -> tuple[str, Value | None]:
     if _SCALAR in parts:
         return tag, parts[_SCALAR]
     if _IMAGE in parts:
-        return tag, Image(dict(fields(parts[_IMAGE]))[4])
+        content = dict(fields(parts[_IMAGE]))[4]
+        return tag, Video(content) if content.startswith(GIF_SIGNATURES) else Image(content)
+    if _AUDIO in parts:
+        return tag, Audio(dict(fields(parts[_AUDIO])).get(4, b""))
     if _HISTOGRAM in parts:
         return tag, _read_histogram(dict(fields(parts[_HISTOGRAM])))
     return tag, None if tag.startswith("_hparams_/") else _read_tensor(parts.get(_TENSOR, b""))
 
 
-def _read_tensor(message: bytes) -> float | str | None:
-    """One that holds a single number, as TensorFlow 2 writes scalars, or a single text."""
+def _read_tensor(message: bytes) -> float | str | Table | None:
+    """One that holds a single number, as TensorFlow 2 writes scalars, or a text or a table."""
     pairs = list(fields(message))
     tensor = dict(pairs)
+    sizes = [dict(fields(axis)).get(1) for _, axis in fields(tensor.get(2, b""))]
     if (kind := tensor.get(1)) == _STRING_TYPE:
         texts = [text for field, text in pairs if field == 8] or [b""]
         with suppress(UnicodeDecodeError):  # an image, a sound or a graph
+            if len(sizes) == 2 and (len(texts) > 1 or texts[0].startswith(b"**")):
+                return _read_table([text.decode() for text in texts], sizes[1] or 1)
             return texts[0].decode() if len(texts) == 1 else None
-    sizes = [dict(fields(axis)).get(1) for _, axis in fields(tensor.get(2, b""))]
     if kind not in _NUMBER_TYPES or any(size != 1 for size in sizes):
         return None
     layout, field = _NUMBER_TYPES[kind]
@@ -119,6 +167,13 @@ def _read_tensor(message: bytes) -> float | str | None:
     if _CONTENT not in tensor and layout not in "fd":  # a list of varints, which hold the bits
         stored = read_varint(stored, 0)[0].to_bytes(8, "little", signed=True)
     return float(struct.unpack_from(f"<{layout}", stored)[0])
+
+
+def _read_table(cells: list[str], width: int) -> Table:
+    """Every cell comes back as text."""
+    names = [html.unescape(name.removeprefix("**").removesuffix("**")) for name in cells[:width]]
+    rows = [[*map(html.unescape, cells[i : i + width])] for i in range(width, len(cells), width)]
+    return Table(Table(rows, names).json)
 
 
 def _value(tag: str, *parts: bytes) -> bytes:

@@ -5,8 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from composable_logs.core.clips import Audio, Video
 from composable_logs.core.media import Histogram, Image, Text
 from composable_logs.core.tensors import as_array, is_tensor
+
+_TENSORBOARD_ONLY = (
+    *("add_graph", "add_onnx_graph", "add_embedding", "add_pr_curve", "add_pr_curve_raw"),
+    *("add_mesh", "add_image_with_boxes", "add_histogram_raw", "add_custom_scalars"),
+)
 
 
 def image(data: Any, dataformats: str) -> Image:
@@ -21,6 +27,14 @@ def image(data: Any, dataformats: str) -> Image:
     return Image(data)
 
 
+def video(frames: Any, fps: float) -> Video:
+    """Of batch x frames x channels x height x width, whose width may well be 1, 3 or 4."""
+    if np.ndim(frames) == 5:
+        order = 0, 1, 3, 4, 2
+        frames = frames.permute(order) if is_tensor(frames) else as_array(frames).transpose(order)
+    return Video(frames, fps)
+
+
 def close_figure(figure: Any) -> None:
     from matplotlib import pyplot
 
@@ -28,10 +42,20 @@ def close_figure(figure: Any) -> None:
 
 
 class Summaries:
-    """The calls of a `SummaryWriter` that have a counterpart here, with its argument names."""
+    """The calls of a `SummaryWriter`, with its argument names.
 
-    def __init__(self, log: Callable[[dict[str, Any], int | None], None]) -> None:
-        self._log = log
+    Those that have no counterpart here are those of the tensorboardX writer that `other` gives.
+    """
+
+    def __init__(
+        self, log: Callable[[dict[str, Any], int | None], None], other: Callable[[], Any]
+    ) -> None:
+        self._log, self._other = log, other
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _TENSORBOARD_ONLY:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return lambda *arguments, **options: getattr(self._other(), name)(*arguments, **options)
 
     def add_scalar(self, tag: str, scalar_value: Any, global_step: int | None = None) -> None:
         self._log({tag: scalar_value}, global_step)
@@ -65,6 +89,16 @@ class Summaries:
         dataformats: str = "NCHW",
     ) -> None:
         self.add_image(tag, img_tensor, global_step, dataformats=dataformats)
+
+    def add_video(
+        self, tag: str, vid_tensor: Any, global_step: int | None = None, fps: float = 4
+    ) -> None:
+        self._log({tag: video(vid_tensor, fps)}, global_step)
+
+    def add_audio(
+        self, tag: str, snd_tensor: Any, global_step: int | None = None, sample_rate: int = 44_100
+    ) -> None:
+        self._log({tag: Audio(snd_tensor, sample_rate)}, global_step)
 
     def add_figure(
         self, tag: str, figure: Any, global_step: int | None = None, close: bool = True

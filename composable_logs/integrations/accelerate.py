@@ -100,8 +100,8 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
 
     @property
     def tracker(self) -> Summaries:
-        """Has a `SummaryWriter`'s `add_{scalar,scalars,image,images,figure,histogram,text}`."""
-        return Summaries(self.log)
+        """Has a `SummaryWriter`'s `add_*` calls."""
+        return Summaries(self.log, self.manager.summary_writer)
 
     def store_init_configuration(self, values: Any) -> None:
         self.manager.log_params(values)

@@ -43,9 +43,9 @@ class LightningLogger(Logger):
 
     @property
     def experiment(self) -> Summaries:
-        """Has a `SummaryWriter`'s `add_{scalar,scalars,image,images,figure,histogram,text}`."""
+        """Has a `SummaryWriter`'s `add_*` calls."""
         keep_earlier_configs(self)
-        return Summaries(self._log)
+        return Summaries(self._log, self.manager.summary_writer)
 
     # Lightning puts checkpoints in <save_dir>/<name>/<version>/checkpoints.
     @property

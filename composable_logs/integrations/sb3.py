@@ -18,7 +18,7 @@ from composable_logs.integrations import _sb3_state
 from composable_logs.integrations._checkpoints import CheckpointFiles, Mode
 from composable_logs.integrations._following import Progress, is_first_training, start_at
 from composable_logs.integrations._optimizers import warn_of_old_rates
-from composable_logs.integrations._summaries import close_figure, image
+from composable_logs.integrations._summaries import close_figure, image, video
 from composable_logs.manager.manager import LoggerManager
 
 __all__ = ["SB3Checkpoint", "SB3Writer", "restore_normalization"]
@@ -63,6 +63,8 @@ class SB3Writer(sb3.KVWriter):
 def _value(value: Any) -> Any:
     if isinstance(value, sb3.Image):
         return image(value.image, value.dataformats)
+    if isinstance(value, sb3.Video):
+        return video(value.frames, value.fps)
     if isinstance(value, sb3.Figure):
         return Image(value.figure)
     is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim

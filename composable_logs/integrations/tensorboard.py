@@ -49,7 +49,10 @@ class SummaryWriter(Summaries):
         self.log_dir = str(self.manager.run_dir)
         if log_dir and not isinstance(log_dir, LoggerManager):
             _explain_place(self.manager)
-        super().__init__(lambda data, step: self.manager.log(data, 0 if step is None else step))
+        super().__init__(
+            lambda data, step: self.manager.log(data, 0 if step is None else step),
+            self.manager.summary_writer,
+        )
 
     def get_logdir(self) -> str:
         return self.log_dir

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from composable_logs.core import codec
 from composable_logs.core.columns import NumberColumns
-from composable_logs.core.media import Image
-from composable_logs.core.record import Record, Value, new_record
-from composable_logs.journal import images
+from composable_logs.core.encoded import Encoded
+from composable_logs.core.record import ENCODED, Record, Value, new_record
+from composable_logs.journal import media_files
 from composable_logs.journal.entries import Damage, Entry
 from composable_logs.journal.rows import FLOAT, INT, OTHER, Columns, Row, Shape
 
@@ -33,8 +33,8 @@ _OPTIONAL: dict[str, Any] = dict.fromkeys(["gate", "origin", "as_of"]) | {
 }
 
 
-def encode(rows: Sequence[Row], pictures: dict[str, bytes]) -> tuple[bytes, bytes]:
-    """A block's JSON part and its binary part. Its images are added to `pictures`, by hash."""
+def encode(rows: Sequence[Row], files: dict[str, bytes]) -> tuple[bytes, bytes]:
+    """A block's JSON part and its binary part. Its media are added to `files`, by name."""
     shapes: list[Any] = list(map(itemgetter(0), rows))
     places: dict[Shape, Any] = {shapes[0]: range(len(rows))}
     if shapes.count(shapes[0]) < len(rows):
@@ -47,7 +47,7 @@ def encode(rows: Sequence[Row], pictures: dict[str, bytes]) -> tuple[bytes, byte
         table = _describe(shape, len(members))
         if OTHER in shape.types:
             columns = zip(*(row[2] for row in members), strict=True)
-            table["others"] = [[_encoded(v, pictures) for v in column] for column in columns]
+            table["others"] = [[_encoded(v, files) for v in column] for column in columns]
         if len(places) > 1:
             body.append(struct.pack(f"<{len(own)}q", *own))
         packed = b"".join(map(itemgetter(1), members))
@@ -64,11 +64,22 @@ def _describe(shape: Shape, rows: int) -> dict[str, Any]:
     return {**table, "rows": rows, "takers": dict(shape.takers), **more}
 
 
-def _encoded(value: Value, pictures: dict[str, bytes]) -> Any:
-    if not isinstance(value, Image):
-        return codec.encode_value(value)
-    pictures[digest := images.digest_of(value.png)] = value.png
-    return {"type": "image", "sha256": digest}
+def _encoded(value: Value, files: dict[str, bytes]) -> Any:
+    if isinstance(value, Encoded):
+        return media_files.reference_to(value, files)
+    return codec.encode_value(value)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An image, a video, a sound or a table whose file has not been read."""
+
+    reference: dict[str, str]
+    segment: Path
+
+    def read(self, on_damage: OnDamage) -> Encoded | None:
+        value: Encoded | None = decoded(self.reference, self.segment, on_damage)
+        return value
 
 
 @dataclass
@@ -111,25 +122,33 @@ class Table:
         names = tuple(shape.names[i] for i in chosen)
         return NumberColumns(shape.scope, shape.axis, names, cells[0], cells[1].view("<f8"), values)
 
-    def values(self, chosen: Sequence[int], on_damage: OnDamage) -> Iterator[list[Any]]:
-        """Columns as Python values, with None for an image that is lost."""
+    def values(self, chosen: Sequence[int], on_damage: OnDamage, *, unread: bool = False) -> Iterator[list[Any]]:
+        """Columns as Python values, with None for one whose file is lost."""
         places = column_places(self.shape.types)
         for i in chosen:
             if (kind := self.shape.types[i]) == OTHER:
-                yield [self._decoded(value, on_damage) for value in self.others[places[i]]]
+                yield [
+                    Stored(cell, self.path)
+                    if unread and media_files.is_reference(cell)
+                    else decoded(cell, self.path, on_damage)
+                    for cell in self.others[places[i]]
+                ]
             else:
                 yield self.cells[places[i]].view("<f8" if kind == FLOAT else _CELL).tolist()
 
-    def _decoded(self, value: Any, on_damage: OnDamage) -> Any:
-        try:
-            if isinstance(value, dict) and value["type"] == "image":
-                return Image(images.load(self.path.parent, value["sha256"]))
-            return codec.decode_value(value)
-        except Damage as damage:
-            on_damage(damage)
-        except (ValueError, KeyError, TypeError) as error:
-            on_damage(Damage(f"{self.path} has a value that makes no sense: {error!r}"))
-        return None
+
+def decoded(stored: Any, segment: Path, on_damage: OnDamage) -> Any:
+    """A cell of a column that is not numeric; None if it cannot be read."""
+    try:
+        if media_files.is_reference(stored):
+            content = media_files.load(segment.parent, media_files.name_of(stored))
+            return ENCODED[stored["type"]](content)
+        return codec.decode_value(stored)
+    except Damage as damage:
+        on_damage(damage)
+    except (ValueError, KeyError, TypeError) as error:
+        on_damage(Damage(f"{segment} has a value that makes no sense: {error!r}"))
+    return None
 
 
 def column_places(types: str) -> list[int]:
@@ -181,16 +200,16 @@ def _shape(table: dict[str, Any]) -> Shape:
     return Shape(table["scope"], table["axis"], names=names, types=types, takers=takers, **more)
 
 
-def pictures_of(entry: Entry, on_damage: OnDamage) -> dict[str, bytes]:
-    """The images that a block names, by their hashes."""
+def files_of(entry: Entry, on_damage: OnDamage) -> dict[str, bytes]:
+    """The media that a block names, by their files' names."""
     found = {}
     for table in tables_in(entry, on_damage):
-        for value in (value for column in table.others for value in column):
-            if isinstance(value, dict) and value.get("type") == "image":
-                try:
-                    found[value["sha256"]] = images.load(entry.path.parent, value["sha256"])
-                except Damage as damage:
-                    on_damage(damage)
+        cells = (cell for column in table.others for cell in column)
+        for name in map(media_files.name_of, filter(media_files.is_reference, cells)):
+            try:
+                found[name] = media_files.load(entry.path.parent, name)
+            except Damage as damage:
+                on_damage(damage)
     return found
 
 

@@ -1,8 +1,10 @@
 """The entries of a segment file: how one is framed, and finding the whole ones."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import IntEnum
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -103,6 +105,18 @@ class Entry(NamedTuple):
 
     def _lost(self) -> str:
         return f"entry {self.number}, at byte {self.offset}, is lost"
+
+
+def unchecked_metas(found: Iterable[Entry]) -> Iterator[bytes]:
+    """The JSON parts alone. The checksum is of both parts, so these may be damaged."""
+    for path, own in groupby(found, lambda entry: None if entry.payload else entry.path):
+        if path is None:
+            yield from (bytes(entry.read()[0]) for entry in own)
+            continue
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            for entry in own:
+                file.seek(entry.offset + HEAD_SIZE)
+                yield file.read(entry.head.meta_size)
 
 
 def missing(number: int, path: Path, offset: int) -> Entry:

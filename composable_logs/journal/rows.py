@@ -133,7 +133,7 @@ class ShapeCache:
 
     def copy(self, shape: Shape, record: Record, takers: Mapping[str, Columns]) -> Iterator[Row]:
         """A stored row once more, no longer as a late one. Nothing if nobody takes it."""
-        if record.names != shape.names:  # an image of it is lost
+        if record.names != shape.names:  # a file of it is lost
             own = {
                 n: shape.names if c is None else [shape.names[i] for i in c]
                 for n, c in takers.items()

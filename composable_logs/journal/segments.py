@@ -13,7 +13,7 @@ from typing import NamedTuple
 from google_crc32c import value as crc32c
 
 from composable_logs.core import disk, fence
-from composable_logs.journal import blocks, entries, images
+from composable_logs.journal import blocks, entries, media_files
 from composable_logs.journal.chain import new_segment
 from composable_logs.journal.entries import Entry, Head, Kind
 from composable_logs.journal.history import History
@@ -30,7 +30,7 @@ class Draft(NamedTuple):
     rows: int
     meta_size: int
     payload: bytes
-    pictures: dict[str, bytes]
+    files: dict[str, bytes]
 
 
 def drafts_of(rows: Iterable[Row]) -> Iterator[Draft]:
@@ -57,10 +57,10 @@ def drafts_of(rows: Iterable[Row]) -> Iterator[Draft]:
 
 
 def copy_of(entry: Entry, on_damage: blocks.OnDamage) -> Row:
-    """An entry of another journal, with its images."""
+    """An entry of another journal, with its media."""
     meta, body = map(bytes, entry.read())
-    pictures = blocks.pictures_of(entry, on_damage) if b'"sha256"' in meta else {}
-    return None, b"", Draft(entry.head.kind, entry.head.rows, len(meta), meta + body, pictures)
+    files = blocks.files_of(entry, on_damage) if b'"sha256"' in meta else {}
+    return None, b"", Draft(entry.head.kind, entry.head.rows, len(meta), meta + body, files)
 
 
 def with_rows(history: History, rows: Iterable[Row]) -> History:
@@ -78,9 +78,9 @@ def _head(draft: Draft, attempt: int, number: int, rewind: tuple[int, int]) -> H
 
 
 def _block(rows: list[Row], kind: Kind) -> Draft:
-    pictures: dict[str, bytes] = {}
-    meta, body = blocks.encode(rows, pictures)
-    return Draft(kind, len(rows), len(meta), meta + body, pictures)
+    files: dict[str, bytes] = {}
+    meta, body = blocks.encode(rows, files)
+    return Draft(kind, len(rows), len(meta), meta + body, files)
 
 
 def _note(note: Note) -> Draft:
@@ -108,7 +108,7 @@ class Segments:
 
     def add(self, draft: Draft) -> Entry:
         """If this raises, the same draft can be added again, and goes into a new segment."""
-        self._store_pictures(draft)
+        self._store_files(draft)
         head = _head(draft, self._attempt, self.end + 1, self._rewind)
         fence.check(self.dir)
         path, offset, self._path = self._path, self._size, None
@@ -143,7 +143,7 @@ class Segments:
         path = self._new_path()
         with disk.replacing(path, draft_name=f".rank{self._rank}.draft") as file:
             for draft in (draft for part in parts for draft in part):
-                self._store_pictures(draft)
+                self._store_files(draft)
                 head = _head(draft, self._attempt, number := number + 1, rewind)
                 file.write(entries.pack_head(head, path) + draft.payload)
                 progress()
@@ -165,10 +165,10 @@ class Segments:
         self._unsynced.add(self.dir)
         return new_segment(self.dir, self._rank, self.tokens)
 
-    def _store_pictures(self, draft: Draft) -> None:
-        for digest, png in draft.pictures.items():
+    def _store_files(self, draft: Draft) -> None:
+        for name, content in draft.files.items():
             self._make_dir()
-            images.store(self.dir, digest, png)
+            media_files.store(self.dir, name, content)
 
     def _make_dir(self) -> None:
         """Not its parents: a run that was moved or deleted must not grow again in its old place."""

@@ -1,18 +1,22 @@
 """A journal's columns as series, for reading."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from composable_logs.core.record import series_name
 from composable_logs.core.series import Pieces, Series, joined, split_by_type
 from composable_logs.journal import blocks
 from composable_logs.journal.blocks import OnDamage, Table
+from composable_logs.journal.entries import BLOCKS, Entry, unchecked_metas
 from composable_logs.journal.history import History, with_records
-from composable_logs.journal.rows import FLOAT, OTHER
+from composable_logs.journal.rows import ANYONE, FLOAT, OTHER
+from composable_logs.journal.samples import STREAM
 
 
 def series_of(
@@ -24,23 +28,70 @@ def series_of(
     unreduced: bool = False,
 ) -> list[Series]:
     """What a child took, or only the series whose name is `wanted`."""
+    entries = history.between(history.start_of(taker))
+    return series_in(entries, taker, on_damage, wanted, unreduced=unreduced)
+
+
+def series_in(
+    entries: Iterable[Entry],
+    taker: str,
+    on_damage: OnDamage,
+    wanted: Callable[[str], bool] | None = None,
+    *,
+    unreduced: bool = False,
+    unread: bool = False,
+) -> list[Series]:
+    """With `unread`, a value that is in a file of its own comes as a `Stored`."""
     # Tables with the same columns are joined first, so the cost of a column is paid once.
     alike: dict[tuple[Any, ...], _Alike] = {}
     logged = 0
-    for entry in with_records(history.between(history.start_of(taker))):
+    for entry in with_records(entries):
         for table in blocks.tables_in(entry, on_damage):
             shape = table.shape
             if taker in shape.takers and not (unreduced and shape.reduced):
                 key = shape.scope, shape.axis, shape.names, shape.types, shape.takers[taker]
                 if key not in alike:
                     alike[key] = _Alike(table, taker, wanted)
-                alike[key].add(table, logged, on_damage)
+                alike[key].add(table, logged, on_damage, unread)
         logged += entry.head.rows
     pieces: Pieces = defaultdict(list)
     for key in list(alike):
         for series, piece in alike.pop(key).pieces():
             pieces[series].append(piece)
     return joined(pieces)
+
+
+class Names(NamedTuple):
+    """The names of a run's series of numbers, and of those with other values."""
+
+    numbers: frozenset[str] = frozenset()
+    media: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Names") -> "Names":
+        return Names(self.numbers | other.numbers, self.media | other.media)
+
+
+def names_in(entries: Iterable[Entry]) -> Names:
+    """Of what some child took. The columns are not read, so damage shows only when they are."""
+    numbers, media, last = set[str](), set[str](), b""
+    for meta in unchecked_metas(entry for entry in entries if entry.head.kind in BLOCKS):
+        with suppress(ValueError, KeyError, TypeError, IndexError, AttributeError):
+            for table in orjson.loads(meta) if meta != last else ():
+                names, types = table["names"], table["types"]
+                shares = (c for taker, c in table["takers"].items() if taker != ANYONE)
+                taken = {i for c in shares for i in (range(len(names)) if c is None else c)}
+                for i in taken if (table["scope"], table["axis"]) != STREAM else ():
+                    name = series_name(table["scope"], names[i])
+                    is_other = types[i] == OTHER and not _is_number(table, types[:i].count(OTHER))
+                    (media if is_other else numbers).add(name)
+        last = meta
+    return Names(frozenset(numbers), frozenset(media))
+
+
+def _is_number(table: dict[str, Any], column: int) -> bool:
+    """An integer beyond 64 bits makes its row's integers be stored as JSON."""
+    cell = table["others"][column][0]
+    return isinstance(cell, int) or (isinstance(cell, dict) and cell["type"] == "int")
 
 
 class _Alike:
@@ -62,14 +113,14 @@ class _Alike:
         self._cells: list[NDArray[np.int64]] = []
         self._orders: list[NDArray[np.int64]] = []
 
-    def add(self, table: Table, first: int, on_damage: OnDamage) -> None:
+    def add(self, table: Table, first: int, on_damage: OnDamage, unread: bool) -> None:
         if not self._chosen:
             return
         whole = len(self._numeric) == len(table.cells)
         self._cells.append(table.cells if whole else table.cells[self._numeric])
         self._orders.append(first + (np.arange(len(table)) if table.order is None else table.order))
         if self._others:
-            columns = table.values(list(self._others), on_damage)
+            columns = table.values(list(self._others), on_damage, unread=unread)
             for held, values in zip(self._others.values(), columns, strict=True):
                 held += values
 

@@ -143,4 +143,4 @@ class JournalWriter:
 
 
 def _size(draft: Draft) -> int:
-    return len(draft.payload) + sum(map(len, draft.pictures.values()))
+    return len(draft.payload) + sum(map(len, draft.files.values()))

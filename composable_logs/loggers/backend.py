@@ -11,7 +11,8 @@ from composable_logs.core.gate import is_scoped
 from composable_logs.core.mark import NO_STATE, CheckpointFn, Counters, as_counters, save_is_due
 from composable_logs.core.options import PathText, RouteOptions, local_path
 from composable_logs.core.record import Record, as_step, split_step_type
-from composable_logs.core.values import as_text, convert, flatten
+from composable_logs.core.text import as_text
+from composable_logs.core.values import convert, flatten
 
 
 class Backend(BackendHooks):

@@ -13,7 +13,7 @@ from composable_logs.services import tracking_uri as uris
 
 
 class MlflowLogger(ServiceLogger):
-    """Sends metrics, params and status to MLflow, and images, histograms and text as artifacts.
+    """Sends metrics, params and status to MLflow, and media and text as artifacts.
 
     Logging never waits for the server, and closing waits `close_timeout` seconds at most. What is
     left stays in the journal for `composable-logs sync`. The caller's active MLflow run is not

@@ -9,16 +9,16 @@ from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.columns import NumberColumns
-from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record, Value, series_name
+from composable_logs.core.record import NUMBERS, Record, Value, kind_of, series_name
 from composable_logs.formats import events, hparams
 from composable_logs.formats.labels import Labels
+from composable_logs.loggers import summary_writers
 from composable_logs.loggers.file_store import Chunks, FileStore
 from composable_logs.readers.tensorboard import NAMES_FILE, TensorboardReader
 
 
 class TensorboardLogger(FileStore):
-    """Scalars, as float32, with images, histograms, text, and the params in the HParams tab.
+    """Scalars, as float32, with every kind of media, and the params in the HParams tab.
 
     Each attempt writes a new event file, since TensorBoard does not go back in one it has read.
     """
@@ -29,6 +29,17 @@ class TensorboardLogger(FileStore):
     _params: Mapping[str, Any] = {}
     _file: str | None = None
     _run_dir: Path | None = None
+    _summary_writer: Any = None
+
+    def summary_writer(self) -> Any:
+        """A tensorboardX `SummaryWriter` for this run, for graphs, embeddings and PR curves.
+
+        What it writes is in no journal, and no resume rewinds it. It is closed with the backend.
+        """
+        with self._starting:
+            if self._summary_writer is None:
+                self._summary_writer = summary_writers.writer_into(self.log_dir)
+            return self._summary_writer
 
     def start(self, run: RunInfo) -> None:
         super().start(run)
@@ -41,6 +52,17 @@ class TensorboardLogger(FileStore):
         if self.may_write and self._params and not self.position():
             self.append([])
             self.sync()
+        self._close_summary_writer()
+
+    def close(self, status: Status = "finished") -> None:
+        super().close(status)
+        if not self.is_child:
+            self._close_summary_writer()
+
+    def _close_summary_writer(self) -> None:
+        writer, self._summary_writer = self._summary_writer, None
+        if writer is not None:
+            writer.close()
 
     def _frames(self, file: BufferedReader) -> Iterator[bytes]:
         return events.whole_frames(file)
@@ -87,8 +109,7 @@ class TensorboardLogger(FileStore):
 
     def _tag(self, scope: str, axis: str, name: str, value: Value) -> str:
         # TensorBoard takes all of a tag's values to be of the kind of its first.
-        kind = next((k.__name__ for k in (str, Image, Histogram) if isinstance(value, k)), "number")
-        key = scope, axis, name, kind.lower()
+        key = scope, axis, name, "str" if isinstance(value, str) else kind_of(value)
         return self._labels.label(key, series_name(scope, name) or "_")
 
     def _forget(self) -> None:

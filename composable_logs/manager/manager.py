@@ -31,6 +31,8 @@ from composable_logs.core.record import (
 from composable_logs.core.schema import checked
 from composable_logs.core.series import to_scoped_arrays
 from composable_logs.host.status import status_after
+from composable_logs.loggers.summary_writers import writer_into_nothing
+from composable_logs.loggers.tensorboard import TensorboardLogger
 from composable_logs.manager.owner import RunOwner
 from composable_logs.pipeline.shapes import Shapes
 from composable_logs.pipeline.stream import Stream
@@ -154,6 +156,21 @@ class LoggerManager(RunOwner):
     def adapter_factory(self) -> AdapterFactory:
         """What d3rlpy's `fit` and `fit_online` take as `logger_adapter`."""
         return self._factory
+
+    def summary_writer(self) -> Any:
+        """The TensorBoard backend's tensorboardX `SummaryWriter`, for what is no value of ours.
+
+        With no such backend, as on a rank that does not write, it is one that writes nothing.
+        """
+        outermost = self._outermost()
+        assert isinstance(outermost, LoggerManager)
+        members = outermost._ready().recorder.fanout.members
+        for backend in (member.backend for member in members):
+            if isinstance(backend, TensorboardLogger):
+                return backend.summary_writer()
+        if members:
+            warn("summary_writer() writes nothing, as no TensorBoard backend is being written")
+        return writer_into_nothing()
 
     # Checkpoints
 

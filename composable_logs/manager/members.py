@@ -112,7 +112,7 @@ def _collect(
         own = _own_settings(backend if inner is None else logger)
         own = checked(f"logger.{name}.", own, CHILD_SCHEMA)
         options = defaults | {key: own[key] for key in INHERITED if key in own}
-        options["background"] = own.get("background", False)
+        options |= {key: own.get(key, False) for key in ("background", "system")}
         narrowed = outer.narrowed(own.get("include"), own.get("exclude"))
         place = root, subdir + own_name
         if own.get("root_dir") is not None:

@@ -12,7 +12,8 @@ from composable_logs.core.gate import is_scoped
 from composable_logs.core.mark import Mark
 from composable_logs.core.media import Array
 from composable_logs.core.record import Record, Value, as_step, new_record, series_name
-from composable_logs.core.values import as_text, convert, flatten
+from composable_logs.core.text import as_text
+from composable_logs.core.values import convert, flatten
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.journal.rows import Row, Shape, part_of, row_of
 from composable_logs.pipeline.lanes import Writing

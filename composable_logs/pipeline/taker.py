@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from composable_logs.core.backend import BackendHooks
+from composable_logs.core.clips import Audio
 from composable_logs.core.errors import Warnings
 from composable_logs.core.filters import Filter
 from composable_logs.core.record import NUMBERS, series_name
@@ -39,7 +40,7 @@ class Taker:
         held = kind in NUMBERS or self.backend.takes(scope, kind, self.options["exclude_arrays"])
         if held is False:
             series = repr(series_name(scope, name))
-            what = "text" if kind is str else f"{kind.__name__.lower()}s"
+            what = {str: "text", Audio: "audio"}.get(kind, f"{kind.__name__.lower()}s")
             message = f"is left out of each backend that, like {self.name}, cannot hold {what}"
             self.warnings.once(f"{series} {message}", series)
         return bool(held)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import orjson
 
 from composable_logs.core import codec, disk
-from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record
+from composable_logs.core.record import EVERYTHING, Record
 from composable_logs.readers.base import Reader
 
 FILE_NAME = "records.jsonl"
@@ -17,7 +16,7 @@ class JsonlReader(Reader):
     """A record a line."""
 
     kind = "jsonl"
-    holds = NUMBERS | {str, Image, Histogram}
+    holds = EVERYTHING
     exactness = 5
 
     def files(self) -> list[str]:

@@ -4,17 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from composable_logs.core.filters import Filter
-from composable_logs.core.media import Array, Histogram, Image
-from composable_logs.core.record import NUMBERS, Record
+from composable_logs.core.media import Array, Histogram
+from composable_logs.core.record import MEDIA, NUMBERS, Record
 from composable_logs.journal.rows import Columns, places_of
 from composable_logs.readers.kinds import READERS
-
-_TYPES: dict[str, type] = {"text": str, "image": Image, "histogram": Histogram}
 
 
 def describe(holds: frozenset[type], globs: Filter) -> dict[str, Any]:
     """A part of a store's entry in `run.json`."""
-    kinds = [name for name, kind in _TYPES.items() if kind in holds]
+    kinds = [name for name, kind in MEDIA.items() if kind in holds]
     return {"holds": kinds, "include": globs.includes, "exclude": globs.excludes}
 
 
@@ -39,7 +37,9 @@ class StoredShares:
 
 def _holds(child: Mapping[str, Any]) -> frozenset[type]:
     if "holds" in child:
-        holds = NUMBERS | {kind for name, kind in _TYPES.items() if name in child["holds"]}
+        holds = NUMBERS | {kind for name, kind in MEDIA.items() if name in child["holds"]}
+        if "image" in child["holds"] and child["kind"] in READERS:  # it may have learnt more since
+            holds |= READERS[child["kind"]].holds
     else:  # an earlier release did not say
         holds = READERS[child["kind"]].holds if child["kind"] in READERS else NUMBERS
     return holds | {Array} if Histogram in holds else holds

@@ -15,10 +15,12 @@ from composable_logs.formats.cursors import LATE_WRITE, CursorFile, falls_short
 from composable_logs.journal import history as journals
 from composable_logs.journal.absence import as_left, last_attempt
 from composable_logs.journal.appended import Waiting, rows_of
+from composable_logs.journal.blocks import OnDamage
 from composable_logs.journal.chain import Known
 from composable_logs.journal.entries import Damage, Kind
 from composable_logs.journal.history import History, refuse, report
 from composable_logs.journal.rows import ANYONE
+from composable_logs.journal.samples import is_sampled
 from composable_logs.journal.segments import with_rows
 from composable_logs.journal.series import series_of
 from composable_logs.readers.base import Reader
@@ -162,7 +164,10 @@ class StoredRun:
     # Reading
 
     def series(self, name: str, wanted: Wanted = None, *, own_files: bool = False) -> list[Series]:
-        """What a child took. It comes from the journal, unless its own files are asked for."""
+        """What a child took, from the journal unless its own files are asked for."""
+        return [one for one in self._taken(name, wanted, own_files) if not is_sampled(one)]
+
+    def _taken(self, name: str, wanted: Wanted, own_files: bool) -> list[Series]:
         reader = self.readers.get(name)
         has_files = reader is not None and (type(reader) is not SpoolReader or reader.files())
         if name == JOURNAL and name not in self._children:
@@ -183,12 +188,15 @@ class StoredRun:
         if name in self._journal().incomplete:
             warn(f"some of what {name!r} took was lost with a part of {self._journal().dir}")
         damage: list[Damage] = []
-        found = series_of(self._journal(), name, damage.append, wanted)
+        found = self._from_journal(name, damage.append, wanted)
         if damage:
             return self._mended(name, found, damage[0], wanted)
         if self._kind(name) in ("csv", "pandas"):  # as their files give them
             found.sort(key=lambda series: series.scope)
         return [s for s in found if self._kind(name) != "file" or s.values.dtype != object]
+
+    def _from_journal(self, taker: str, on_damage: OnDamage, wanted: Wanted) -> list[Series]:
+        return series_of(self._journal(), taker, on_damage, wanted)
 
     def _mended(
         self, name: str, left: list[Series], damage: Damage, wanted: Wanted
@@ -208,8 +216,10 @@ class StoredRun:
     def records(self, name: str) -> Iterator[Record]:
         history = self.history
         if name in self.readers and (history is None or history.first_damage()):
-            return self.readers[name].read()
-        return self._journal().records(name if name in self._children else ANYONE, report)
+            taken = self.readers[name].read()
+        else:
+            taken = self._journal().records(name if name in self._children else ANYONE, report)
+        return (record for record in taken if not is_sampled(record))
 
     def marks(self) -> list[Mark]:
         if self.history:

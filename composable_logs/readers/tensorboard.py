@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from composable_logs.core.errors import warn
-from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record, new_record, split_series
+from composable_logs.core.record import EVERYTHING, Record, new_record, split_series
 from composable_logs.formats import events
 from composable_logs.formats.labels import Labels
 from composable_logs.readers.base import Reader
@@ -18,7 +17,7 @@ class TensorboardReader(Reader):
     """Event files, with numbers as float32."""
 
     kind = "tensorboard"
-    holds = NUMBERS | {str, Image, Histogram}
+    holds = EVERYTHING
     exactness = 1
     names_are_files = False
     _labels: Labels | None = None

@@ -13,6 +13,7 @@ from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import GateState, Mark, Position, apply_changes, changes, gates_of
 from composable_logs.core.record import Record, Value, usual_gate
 from composable_logs.formats.cursors import Format1Mark
+from composable_logs.journal.samples import is_sampled
 from composable_logs.journal.appended import Originals
 from composable_logs.journal.entries import Kind
 from composable_logs.journal.rows import ANYONE, Note, Row, ShapeCache, note_row, places_of
@@ -132,6 +133,9 @@ class Import:
         for walk in used:
             source, reduced = walk.source, walk.source.reduces
             for record in (record for record in walk.read() if record.names):
+                if is_sampled(record):
+                    yield self._shapes.row(record, None, {source.name: None}, appended=True)
+                    continue
                 gate = usual_gate(record.scope, record.axis)
                 own = {k: v for k, v in record.items() if best(series_key(record, k, v)) is source}
                 takers = {source.name: None} | ({ANYONE: places_of(record, own)} if own else {})

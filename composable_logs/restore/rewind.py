@@ -6,7 +6,8 @@ A rewind changes no entry. It adds one segment, whole or not at all, which holds
 2. for a checkpoint with no mark, the records since the mark before it that belong to it;
 3. for each store that was not there, the records that it would have taken;
 4. the late records of the mark, logged again;
-5. the records that scripts have appended since the mark.
+5. the records that scripts have appended since the mark;
+6. the system metrics that children have taken since the mark.
 """
 
 import uuid
@@ -20,6 +21,7 @@ from typing import NamedTuple
 from composable_logs.core.backend import StoreHooks
 from composable_logs.core.mark import GateState, Mark, apply_changes, changes, gates_of
 from composable_logs.core.record import Record
+from composable_logs.journal import samples
 from composable_logs.journal.appended import appended_in, rows_of
 from composable_logs.journal.entries import Kind
 from composable_logs.journal.history import History
@@ -88,7 +90,7 @@ class Rewind:
         self._log_late_again(self._at_mark)
 
     def rows(self) -> Iterator[Row]:
-        """Parts 2 to 5 above, which the journal's thread reads. Only then is `gates` final."""
+        """Parts 2 to 6 above, which the journal's thread reads. Only then is `gates` final."""
         state, shapes = _copy(self._at_mark), ShapeCache()
         for shape, record in self._unmarked_rows():
             takers = {name: c for name, c in shape.takers.items() if name in self._whole}
@@ -101,8 +103,10 @@ class Rewind:
         for delivery in self._log_late_again(state):
             yield row_of(*delivery)
         yield from rows_of(self._appended_that_stay(), Streams(self._takers).shares)
-        if self._is_unmarked:
+        if self._is_unmarked:  # then part 2 has the system metrics
             self.marked_gates = state
+        else:
+            yield from samples.rows_to_keep(self._history, self.kept)
 
     def _appended_that_stay(self) -> Iterator[Record]:
         """All, but a fork that goes back behind its start gives up its parent's results."""

@@ -31,6 +31,7 @@ class RunOptions(TypedDict, total=False):
     note: str | None
     record_code: bool
     capture_output: bool
+    system_secs: float
     patience_secs: float
     stale_secs: float
     process_hooks: bool
@@ -60,6 +61,7 @@ class RunSettings:
     note: str | None = None
     record_code: bool = True
     capture_output: bool = False
+    system_secs: float = 10.0
     patience_secs: float = 10.0
     stale_secs: float = STALE_SECS
     process_hooks: bool = True
@@ -73,6 +75,10 @@ class RunSettings:
             raise ConfigError(f"logging.append_to and logging.{other} both name a run. Give one")
         if not 1 <= self.stale_secs <= 86400:
             raise ConfigError(f"logging.stale_secs is {self.stale_secs}. Give 1 to 86400")
+        if self.system_secs and not 0.1 <= self.system_secs <= 86400:
+            raise ConfigError(
+                f"logging.system_secs is {self.system_secs}. Give 0.1 to 86400, or 0 for none"
+            )
         as_tags(self.tags, "logging.tags")
 
     @property

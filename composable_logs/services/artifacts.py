@@ -1,4 +1,4 @@
-"""Images, histograms and texts, for a service that stores them apart from the numbers."""
+"""Media and texts, for a service that stores them apart from the numbers."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence

@@ -16,9 +16,12 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from composable_logs.core import disk
+from composable_logs.core.encoded import Encoded
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.media import Histogram, Image
+from composable_logs.core.media import Histogram
 from composable_logs.core.record import Record, series_name
+from composable_logs.core.table import Table
+from composable_logs.formats import cells
 from composable_logs.formats.labels import Labels, file_stem
 from composable_logs.run.lock import locked
 from composable_logs.run.manifest import Manifest
@@ -264,8 +267,10 @@ class Mlflow(Client):
 
     def send_artifact(self, record: Record, name: str) -> None:
         value = record.values[record.names.index(name)]
-        if isinstance(value, Image):
-            data, suffix = value.png, "png"
+        if isinstance(value, Table):  # MLflow's page shows a CSV file as a table
+            data, suffix = cells.table_file(value), "csv"
+        elif isinstance(value, Encoded):
+            data, suffix = value.encoded, value.suffix
         elif isinstance(value, Histogram):
             data, suffix = json.dumps(value.distribution._asdict()).encode(), "json"
         else:

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,19 @@ import PIL.Image
 import wandb
 
 from composable_logs.core import disk
+from composable_logs.core.clips import Audio, Video
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import STEP_LIMIT, Record, Value, series_name
+from composable_logs.core.table import Table
 from composable_logs.formats.labels import Labels
 from composable_logs.services.client import Client, as_float, legal
 from composable_logs.services.outbox import Order
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
 _MOST_BINS = 512
+#: The types of value that W&B stores as files.
+_IN_FILES = ("str", "Image", "Video", "Audio", "Table")
 _LONGEST_TAG = 64
 #: W&B's answer to the id of a deleted run, which can never be used again.
 _DELETED = "previously created and deleted"
@@ -142,24 +147,29 @@ class Wandb(Client):
         with self._log.open("rb") as file:
             file.seek(self._checked)
             lines = [line for line in file if line.endswith(b"\n")]
-        has_files = any(series[-1] in ("str", "Image") for series in self._defined)
+        has_files = any(series[-1] in _IN_FILES for series in self._defined)
         for line in lines:
             if error := _failed_upload(line, has_files):
                 raise LoggingError(f"W&B's client has stopped uploading: {error}")
             self._checked += len(line)
 
     def send(self, records: Sequence[Record], first: int) -> None:
-        for number, record in enumerate(records, first):
-            axis = self._key((record.scope, record.axis), record.axis)
-            row: dict[str, Any] = {axis: record.step}
-            if math.isfinite(record.wall_time):
-                row["_timestamp"] = record.wall_time
-            for name, value in record.items():
-                kind = "number" if isinstance(value, int | float) else type(value).__name__
-                row[self._key((record.scope, record.axis, name, kind), name, axis)] = _native(value)
-            # W&B's own step only counts rows, so it never goes back, also from attempt to attempt.
-            self._run.log(row, step=number, commit=True)
+        with TemporaryDirectory() as scratch:
+            for number, record in enumerate(records, first):
+                # W&B's own step only counts rows, so it never goes back, also between attempts.
+                self._run.log(self._row(record, Path(scratch)), step=number, commit=True)
         self._keys.sync()
+
+    def _row(self, record: Record, scratch: Path) -> dict[str, Any]:
+        axis = self._key((record.scope, record.axis), record.axis)
+        row: dict[str, Any] = {axis: record.step}
+        if math.isfinite(record.wall_time):
+            row["_timestamp"] = record.wall_time
+        for name, value in record.items():
+            kind = "number" if isinstance(value, int | float) else type(value).__name__
+            key = self._key((record.scope, record.axis, name, kind), name, axis)
+            row[key] = _native(value, scratch)
+        return row
 
     def _key(self, series: tuple[str, ...], name: str, axis: str | None = None) -> str:
         if series not in self._defined:
@@ -167,7 +177,7 @@ class Wandb(Client):
             # A leading _ is W&B's own, * makes a glob, and a medium's name goes into a path.
             if stem.startswith("_"):
                 stem = f"metrics/{stem}"
-            if "*" in stem or not stem or series[-1] in ("str", "Image"):
+            if "*" in stem or not stem or series[-1] in _IN_FILES:
                 stem = legal(stem, 180)
             self._defined[series] = key = self._keys.label(series, stem)
             self._run.define_metric(key, step_metric=axis, hidden=axis is None)
@@ -203,7 +213,15 @@ def _config(value: Any) -> Any:
     return repr(value) if fetched else value
 
 
-def _native(value: Value) -> Any:
+def _native(value: Value, scratch: Path) -> Any:
+    """`scratch` is for a file that W&B copies when the value is logged."""
+    if isinstance(value, Table):
+        return wandb.Table(columns=[*value.columns], data=[*value.rows], allow_mixed_types=True)
+    if isinstance(value, Video):
+        return wandb.Video(io.BytesIO(value.gif), format="gif")
+    if isinstance(value, Audio):
+        (path := scratch / f"{hashlib.sha256(value.wav).hexdigest()}.wav").write_bytes(value.wav)
+        return wandb.Audio(str(path))
     if isinstance(value, Image):
         try:
             return wandb.Image(PIL.Image.open(io.BytesIO(value.png)))
@@ -216,4 +234,5 @@ def _native(value: Value) -> Any:
         return wandb.Histogram(np_histogram=(np.array(merged), np.r_[edges[:-1:width], edges[-1]]))
     if isinstance(value, str):
         return wandb.Html(f"<pre>{html.escape(value)}</pre>")
+    assert isinstance(value, int | float)
     return value if abs(value) < STEP_LIMIT else as_float(value)

@@ -6,8 +6,7 @@ from typing import Any
 
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import suggest
-from composable_logs.core.media import Histogram, Image
-from composable_logs.core.record import NUMBERS, Record, Value, series_name
+from composable_logs.core.record import EVERYTHING, Record, Value, series_name
 from composable_logs.loggers.backend import Backend
 
 
@@ -15,7 +14,7 @@ class MemoryLogger(Backend):
     """Holds each record as soon as it is logged, as a child or alone. It restores nothing."""
 
     kind = "memory"
-    holds = NUMBERS | {str, Image, Histogram}
+    holds = EVERYTHING
     params: Mapping[str, Any] = {}
     status: Status = "running"
 
