@@ -1,0 +1,118 @@
+"""The lines of a chart: the curves that `plot` would draw, at as many points as a page needs."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from composable_logs.analysis.comparison import Comparison, unequal_lengths
+from composable_logs.analysis.curves import Curve, Shaping, common_axis, curves_and_axes
+from composable_logs.analysis.entry import Entry
+from composable_logs.core.errors import LoggingError, collecting, warn
+from composable_logs.core.shelf import Shelf
+from composable_logs.ui.grouping import Grouper
+from composable_logs.ui.questions import Answer, Chart
+from composable_logs.ui.sweep import Sweep
+from composable_logs.ui.traces import Trace, TraceSender
+
+MOST_STRETCHES = 512
+_LEAST_STRETCHES = 16
+#: The stretches of all of a chart's lines together. Each gives up to three points or so.
+_BUDGET = 16_384
+_MOST_BYTES = 64 << 20
+
+
+class _Drawn(NamedTuple):
+    """One group's lines, the axes that its runs use, and the warnings on them."""
+
+    traces: list[Trace]
+    axes: set[str]
+    notes: list[str]
+
+
+class Charts:
+    """Draws group by group, so that a change in one run costs only the work of its group."""
+
+    def __init__(self, sweep: Sweep, grouper: Grouper, sender: TraceSender) -> None:
+        self._sweep, self._grouper, self._sender = sweep, grouper, sender
+        self._drawn = Shelf[_Drawn](_MOST_BYTES)
+
+    def chart(self, question: Chart) -> Answer:
+        traces, axes = list[Trace](), set[str]()
+        if comparison := self._grouper.comparison(question)[0]:
+            shaping = _shaping(question, len(comparison.groups))
+            for number in range(len(comparison.groups)):
+                drawn = self._group(comparison, number, question.metric, shaping)
+                traces += drawn.traces
+                axes |= drawn.axes
+                for note in drawn.notes:
+                    warn(note)
+        return {"axis": common_axis(axes), "traces": self._sender.send(traces, question.known)}
+
+    def _group(self, comparison: Comparison, number: int, metric: str, shaping: Shaping) -> _Drawn:
+        entries = comparison.groups[number].entries
+        key = (metric, shaping, *((e.name, self._sweep.feeds.version(e)) for e in entries))
+        if (drawn := self._drawn.get(key)) is None:
+            with collecting() as notes:
+                try:
+                    drawn = _Drawn(*self._draw(comparison.only(number), metric, shaping), notes)
+                except (LoggingError, OSError) as error:
+                    warn(f"{entries[0].name} is left out, with its group: {error}")
+                    drawn = _Drawn([], set(), notes)
+            self._drawn.put(key, drawn, [trace.points for trace in drawn.traces])
+        return drawn
+
+    def _draw(
+        self, group: Comparison, metric: str, shaping: Shaping
+    ) -> tuple[list[Trace], set[str]]:
+        entries = group.groups[0].entries
+        if not (holders := [entry for entry in entries if self._sweep.has(entry, metric)]):
+            return [], set()
+        curves, axes = curves_and_axes(group, metric, shaping)
+        traces = [_trace(entries, curve) for curve in curves]
+        if len(holders) > 1 and (not curves or self._end_apart(holders, metric)):
+            end = float(curves[0].steps[-1]) if curves else -math.inf
+            traces += self._tails(holders, metric, shaping, end)
+        return traces, axes
+
+    def _end_apart(self, entries: list[Entry], metric: str) -> bool:
+        if any(entry.status != "finished" for entry in entries):
+            return True
+        found = ((entry.name, self._sweep.feeds.one(entry, metric)) for entry in entries)
+        return bool(unequal_lengths({name: int(one.steps.max()) for name, one in found if one}))
+
+    def _tails(
+        self, entries: list[Entry], metric: str, shaping: Shaping, end: float
+    ) -> list[Trace]:
+        """A mean ends with its shortest run. What the others have logged since must show too."""
+        low, high = shaping.window
+        if end >= high:
+            return []
+        stretches = max((shaping.stretches or 0) // len(entries), _LEAST_STRETCHES)
+        beyond = replace(shaping, window=(max(low, end), high), stretches=stretches)
+        with collecting():  # the mean has given the same warnings
+            curves, _ = curves_and_axes(self._grouper.singly(entries), metric, beyond)
+        return [
+            Trace("tail", *curve.params.values(), 1, curve.steps, curve.estimate.centre)
+            for curve in curves
+            if curve.steps[-1] > end
+        ]
+
+
+def _shaping(question: Chart, lines: int) -> Shaping:
+    """The number of stretches is a power of two, so that one more run seldom changes it."""
+    stretches = 2 ** int(math.log2(max(_BUDGET / lines, _LEAST_STRETCHES)))
+    return Shaping(
+        statistic=question.statistic,
+        band=question.band,
+        smooth=question.smooth,
+        by_time=question.x == "time",
+        window=question.window,
+        stretches=min(stretches, MOST_STRETCHES),
+    )
+
+
+def _trace(entries: list[Entry], curve: Curve) -> Trace:
+    centre, _, low, high = curve.estimate
+    band = (low, high) if len(curve.runs) > 1 else ()
+    role = "mean" if len(entries) > 1 else "run"
+    return Trace(role, entries[0].name, len(curve.runs), curve.steps, centre, *band)  # type: ignore[arg-type]
