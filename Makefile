@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint versions bench chaos
+BIOME := .venv/js/node_modules/.bin/biome
+
+.PHONY: setup demo test lint versions bench chaos chromium
 
 setup: .venv/.dev
 
@@ -9,30 +11,42 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[torch,plot]' tensorboard
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[torch,plot,ui]' tensorboard
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.demo
 
+$(BIOME): | $(BIN)/python
+	npm install --silent --prefix .venv/js --no-package-lock --no-audit @biomejs/biome@2.6.12
+
+# The viewer's tests drive it. Where there is no apt-get, put a Chromium or Chrome on the PATH.
+chromium:
+	@command -v chromium || command -v google-chrome || { \
+	    sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+	    $$sudo apt-get update -qq && \
+	    $$sudo env DEBIAN_FRONTEND=noninteractive \
+	        apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; }
+
 demo: .venv/.demo
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
-test: .venv/.dev
+test: .venv/.dev chromium
 	$(BIN)/pytest -n 2 --dist worksteal
 
-lint: .venv/.dev
+lint: .venv/.dev $(BIOME)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci --error-on-warnings
 
 # Makes its own venvs. PYTHONS names further interpreters, as in PYTHONS="python3.13 python3.14".
 versions:
 	$(PYTHON) tests/versions/check.py $(PYTHONS)
 
-bench: .venv/.dev
+bench: .venv/.dev chromium
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: .venv/.dev

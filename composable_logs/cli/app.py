@@ -22,6 +22,7 @@ from composable_logs.cli.show import show
 from composable_logs.cli.sync import sync
 from composable_logs.cli.tags import note, tag
 from composable_logs.cli.terminal import tell
+from composable_logs.cli.ui import report, ui
 from composable_logs.core.errors import LoggingError, LoggingWarning
 
 app = typer.Typer(
@@ -32,7 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_OF_RUNS = (runs, show, tag, note, best, compare, plot, aggregate)
+_OF_RUNS = (runs, show, tag, note, best, compare, plot, aggregate, ui, report)
 for command in (*_OF_RUNS, replay, sync, check, presets):
     app.command()(command)
 

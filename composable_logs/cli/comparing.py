@@ -28,6 +28,20 @@ class Statistic(StrEnum):
     iqm = "iqm"
 
 
+class Band(StrEnum):
+    ci = "ci"
+    std = "std"
+    sem = "sem"
+    minmax = "minmax"
+    iqr = "iqr"
+    none = "none"
+
+
+class X(StrEnum):
+    step = "step"
+    time = "time"
+
+
 #: A list, so that a second one can be refused: other commands take several.
 Metric = Annotated[
     list[str], Option("--metric", "-m", help="A series, such as test/reward.", show_default=False)
@@ -67,6 +81,16 @@ WhichStatistic = Annotated[
         case_sensitive=False,
     ),
 ]
+WhichBand = Annotated[Band, Option(help="What the shade shows.", case_sensitive=False)]
+Smooth = Annotated[
+    float,
+    Option(
+        min=0,
+        metavar="WEIGHT|N",
+        help="Below 1, as TensorBoard's slider. From 2, the mean of the last N points.",
+    ),
+]
+Axis = Annotated[X, Option("--x", help="Steps, or the time spent training.", case_sensitive=False)]
 Unfinished = Annotated[
     bool, Option("--unfinished", help="Count failed, interrupted and running runs too.")
 ]
@@ -98,6 +122,11 @@ def mode_for(metric: str, mode: Mode | None, value: Value = Value.last) -> Mode:
     if mode is None and value is Value.last and looks_like_a_loss(metric):
         warn(f"the highest {metric} counts as the best. If low is better, give --mode min")
     return mode or (Mode.min if value is Value.min else Mode.max)
+
+
+def check_smooth(smooth: float) -> None:
+    if not (smooth < 1 or smooth.is_integer()):
+        raise BadParameter("it must be below 1, or a whole number", param_hint="--smooth")
 
 
 def is_figure(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +21,7 @@ from composable_logs.cli.comparing import (
     WhichStatistic,
     Width,
     check_figures,
+    check_smooth, Axis, Band, Smooth, WhichBand, X,
 )
 from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import Alias, Pattern, Roots, Source, Where, reader_of, select
@@ -35,20 +35,6 @@ if TYPE_CHECKING:
 _MOST_IN_A_ROW = 5
 _STRETCHES = 512
 _TIME_UNITS = ((3600, "h"), (60, "min"), (1, "s"))
-
-
-class Band(StrEnum):
-    ci = "ci"
-    std = "std"
-    sem = "sem"
-    minmax = "minmax"
-    iqr = "iqr"
-    none = "none"
-
-
-class X(StrEnum):
-    step = "step"
-    time = "time"
 
 
 _BANDS = {
@@ -81,15 +67,8 @@ def plot(
     ] = None,
     where: Where = None,
     statistic: WhichStatistic = Statistic.mean,
-    band: Annotated[Band, Option(help="What the shade shows.", case_sensitive=False)] = Band.ci,
-    smooth: Annotated[
-        float,
-        Option(
-            min=0,
-            metavar="WEIGHT|N",
-            help="Below 1, as TensorBoard's slider. From 2, the mean of the last N points.",
-        ),
-    ] = 0,
+    band: WhichBand = Band.ci,
+    smooth: Smooth = 0,
     bins: Annotated[
         int | None,
         Option(min=1, max=1000, metavar="N", help="Average each run within N equal stretches."),
@@ -103,9 +82,7 @@ def plot(
     keep_spikes: Annotated[
         bool, Option("--keep-spikes", help="Thin a long curve to its extremes, as the viewer does.")
     ] = False,
-    x: Annotated[
-        X, Option("--x", help="Steps, or the time spent training.", case_sensitive=False)
-    ] = X.step,
+    x: Axis = X.step,
     unfinished: Unfinished = False,
     source: Source = None,
     alias: Alias = None,
@@ -126,8 +103,7 @@ def plot(
 ) -> None:
     """Draw a metric's mean curve for each setting, with a 95% band across seeds."""
     check_figures(paths := output or [Path("plot.png")])
-    if not (smooth < 1 or smooth.is_integer()):
-        raise BadParameter("it must be below 1, or a whole number", param_hint="--smooth")
+    check_smooth(smooth)
     for name, limits in (("--xlim", xlim), ("--ylim", ylim)):
         if limits and not -math.inf < limits[0] < limits[1] < math.inf:
             raise BadParameter("LOW must be a number below HIGH", param_hint=name)

@@ -91,7 +91,7 @@ def report(
 def _chosen(wanted: Sequence[str], known: list[str]) -> list[str]:
     for metric in wanted:
         if metric not in known:
-            raise ConfigError(f"no run has the metric {metric}.{suggest(metric, known)}")
+            raise ConfigError(f"no run has the metric {metric}. {suggest(metric, known)}")
     return list(dict.fromkeys(wanted)) or known
 
 

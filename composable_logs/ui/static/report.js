@@ -1,0 +1,59 @@
+// The answers that a report holds.
+
+const WORDS = {
+  scores: ["metric", "value"],
+  run: ["run"],
+  marks: ["run", "metric"],
+  code: ["run", "attempt"],
+  system: ["run", "name"],
+  medium: ["run", "name"],
+};
+
+/** Answers as the server would, as far as that takes no computing. */
+export class Report {
+  #answers = new Map();
+
+  constructor({ places, answers }) {
+    for (const [words, index] of places) {
+      const key = JSON.stringify(words);
+      this.#answers.set(key, [...(this.#answers.get(key) ?? []), answers[index]]);
+    }
+  }
+
+  answer(topic, question) {
+    if (topic === "groups") return this.#groups(question);
+    if (topic === "chart") return this.#chart(question);
+    const found = this.#find(topic, ...(WORDS[topic] ?? []).map((word) => question[word]));
+    if (topic !== "medium" || typeof question.index !== "number") return found[0];
+    const distance = (answer) => Math.abs(answer.index - question.index);
+    return found.toSorted((a, b) => distance(a) - distance(b))[0];
+  }
+
+  #find(...words) {
+    return this.#answers.get(JSON.stringify(words)) ?? [{ error: "This is not in the report." }];
+  }
+
+  /** A mean holds only for its whole group. With part of one selected, the runs come singly. */
+  #groups({ runs, each }) {
+    const [all] = this.#find("groups");
+    const wanted = new Set(runs ?? all.groups.flatMap((group) => group.runs));
+    const touched = all.groups.filter((group) => group.runs.some((run) => wanted.has(run)));
+    const members = touched.flatMap((group) => group.runs);
+    const singly = each || !members.every((run) => wanted.has(run));
+    const singles = members.filter((run) => wanted.has(run));
+    const only = runs ? singles.map((run) => `--only=${run}`) : [];
+    return {
+      ...all,
+      singly,
+      groups: singly ? singles.map((run) => ({ label: run, runs: [run] })) : touched,
+      words: [...all.words, ...only],
+    };
+  }
+
+  #chart(question) {
+    const { groups, singly } = this.#groups(question);
+    const [chart] = this.#find("chart", question.metric, singly);
+    const wanted = new Set(groups.flatMap((group) => group.runs));
+    return { ...chart, traces: chart.traces?.filter((trace) => wanted.has(trace.name)) };
+  }
+}
