@@ -14,7 +14,6 @@ _OF_EVERY_RUN: dict[str, Callable[[Entry], list[str]]] = {
 }
 
 
-
 def named(entries: list[Entry], names: Sequence[str]) -> list[Entry]:
     """Those with these names, as `runs` lists them."""
     known, wanted = {entry.name for entry in entries}, set(names)
@@ -63,8 +62,6 @@ def _with_value(entries: list[Entry], key: str, text: str) -> list[Entry]:
 def _readings(word: str) -> set[tuple[int, Hashable]]:
     """`1` may be a param's text or its number."""
     return {rank(word), rank(_parsed(word))}
-
-
 
 
 def _parsed(word: str) -> object:

@@ -70,7 +70,9 @@ def _extremes(grid: Places, values: Floats, width: float) -> NDArray[np.intp]:
 
     def first_in_each(is_one: NDArray[np.bool_]) -> NDArray[np.intp]:
         found = np.flatnonzero(is_one)
-        return found[np.searchsorted(found, starts).clip(max=len(found) - 1)] if len(found) else ends
+        return (
+            found[np.searchsorted(found, starts).clip(max=len(found) - 1)] if len(found) else ends
+        )
 
     def where(extreme: np.ufunc) -> NDArray[np.intp]:
         return first_in_each(values == extreme.reduceat(values, starts).repeat(ends + 1 - starts))

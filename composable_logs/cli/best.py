@@ -19,9 +19,9 @@ from composable_logs.cli.options import (
     select,
 )
 from composable_logs.cli.tables import Table, format_for
-from composable_logs.core.text import shown
 from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import printable
+from composable_logs.core.text import shown
 
 
 def best(

@@ -7,10 +7,10 @@ from typer import Argument, Option
 
 from composable_logs.cli.options import ConfigDirs
 from composable_logs.cli.tables import Table
-from composable_logs.core.text import shown
 from composable_logs.cli.terminal import say
 from composable_logs.core.errors import ConfigError, printable
 from composable_logs.core.options import INTERVALS
+from composable_logs.core.text import shown
 
 if TYPE_CHECKING:
     from composable_logs.children.child import Child
@@ -97,7 +97,13 @@ def _where(child: "Child") -> str:
 
 
 def _notes(child: "Child", own: dict[str, Any]) -> str:
-    usual = {"reduce": "last", "on_error": "continue", "exclude_arrays": True, "background": False, "system": False}
+    usual = {
+        "reduce": "last",
+        "on_error": "continue",
+        "exclude_arrays": True,
+        "background": False,
+        "system": False,
+    }
     notes = [(key, child.options[key]) for key in usual if child.options[key] != usual[key]]
     notes += [("include", list(globs)) for globs in child.filter.includes]
     notes += [("exclude", list(child.filter.excludes))] * bool(child.filter.excludes)

@@ -6,8 +6,8 @@ from typing import Any
 from typer import BadParameter
 
 from composable_logs.analysis.entry import Entry
-from composable_logs.core.text import shown
 from composable_logs.core.errors import ConfigError, suggest
+from composable_logs.core.text import shown
 
 
 class Labels:

@@ -1,7 +1,6 @@
 """The arguments and options that several commands share."""
 
-import json
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,13 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from composable_logs.analysis.aliases import Aliases
-from composable_logs.analysis.entry import Entry, rank
 from composable_logs.analysis.index import Listing, scan
 from composable_logs.analysis.selecting import matching
 from composable_logs.cli.tables import Format
-from composable_logs.core.text import shown
 from composable_logs.cli.terminal import track
-from composable_logs.core.errors import ConfigError, LoggingError, few, suggest, warn
+from composable_logs.core.errors import LoggingError
 from composable_logs.run.manifest import FILE_NAME, run_dirs
 
 if TYPE_CHECKING:

@@ -11,17 +11,22 @@ from composable_logs.analysis.entry import listed, sort_key
 from composable_logs.analysis.groups import RUN
 from composable_logs.analysis.selecting import named
 from composable_logs.cli.comparing import (
+    Axis,
+    Band,
     By,
     Label,
     Metrics,
     Over,
+    Smooth,
     Statistic,
     Title,
     Unfinished,
+    WhichBand,
     WhichStatistic,
     Width,
+    X,
     check_figures,
-    check_smooth, Axis, Band, Smooth, WhichBand, X,
+    check_smooth,
 )
 from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import Alias, Pattern, Roots, Source, Where, reader_of, select
@@ -118,9 +123,19 @@ def plot(
     listing.entries = named(listing.entries, only) if only else listing.entries
     labels = Labels(label, listing.entries, metrics)
     reader, tasks = reader_of(listing, source), panels or ()
-    comparison = Comparison(reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished, each=each)
+    comparison = Comparison(
+        reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished, each=each
+    )
     check_styles(len({sort_key(group.params, comparison.keys) for group in comparison.groups}))
-    shaping = Shaping(statistic.value, band.value, smooth, bins, x is X.time, xlim or Shaping.window, _STRETCHES if keep_spikes else None)
+    shaping = Shaping(
+        statistic.value,
+        band.value,
+        smooth,
+        bins,
+        x is X.time,
+        xlim or Shaping.window,
+        _STRETCHES if keep_spikes else None,
+    )
     found = {name: curves_of(comparison, name, shaping) for name in metrics}
     every = [curve for own in found.values() for curve in own]
     for name, own in found.items():
@@ -128,7 +143,9 @@ def plot(
             warn(f"{name} has values of 0 or less, which --log-y cannot show")
     unit = _give_a_unit_of_time(every) if x is X.time else 1
     places, texts, count = _legend(every, comparison, labels)
-    texts = [text.removeprefix(f"{RUN}=").removesuffix(" (n=1)") for text in texts] if each else texts
+    texts = (
+        [text.removeprefix(f"{RUN}=").removesuffix(" (n=1)") for text in texts] if each else texts
+    )
     by_task = {sort_key(curve.params, tasks): curve.params for curve in every}
     drawn = [
         curves.Panel(
@@ -148,7 +165,9 @@ def plot(
         figure = curves.draw(
             drawn,
             texts,
-            "" if each else f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
+            ""
+            if each
+            else f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
             columns=_in_a_row(list(by_task), len(metrics)),
             width=width,
             title=title,

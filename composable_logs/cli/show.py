@@ -1,8 +1,6 @@
 """`show`."""
 
-import shlex
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,19 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from composable_logs.analysis import account
-from composable_logs.analysis.entry import Entry, read_entry
-from composable_logs.analysis.provenance import commands_to_repeat, provenance_of
+from composable_logs.analysis.entry import read_entry
+from composable_logs.analysis.provenance import commands_to_repeat
 from composable_logs.cli.options import Alias, Pattern, RunDir, Source, aliases_in, run_directory
 from composable_logs.cli.tables import Table
-from composable_logs.core.text import shown
 from composable_logs.cli.terminal import say
 from composable_logs.core.errors import ConfigError, printable
 from composable_logs.core.record import series_name
+from composable_logs.core.text import shown
 from composable_logs.external.finding import only_run_at
-from composable_logs.run import code, output_log
 from composable_logs.run.manifest import Manifest
 from composable_logs.run.params import flat_params
-from composable_logs.run.tags import Tags
 
 if TYPE_CHECKING:
     from composable_logs.analysis.run import LoadedRun

@@ -122,7 +122,9 @@ class Table:
         names = tuple(shape.names[i] for i in chosen)
         return NumberColumns(shape.scope, shape.axis, names, cells[0], cells[1].view("<f8"), values)
 
-    def values(self, chosen: Sequence[int], on_damage: OnDamage, *, unread: bool = False) -> Iterator[list[Any]]:
+    def values(
+        self, chosen: Sequence[int], on_damage: OnDamage, *, unread: bool = False
+    ) -> Iterator[list[Any]]:
         """Columns as Python values, with None for one whose file is lost."""
         places = column_places(self.shape.types)
         for i in chosen:

@@ -13,8 +13,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from composable_logs.core.errors import ConfigError
-from composable_logs.core.values import MAX_DEPTH, MAX_WIDTH
 from composable_logs.core.text import as_text
+from composable_logs.core.values import MAX_DEPTH, MAX_WIDTH
 from composable_logs.run import objects
 from composable_logs.run.secrets import MASK, Secrets, remember
 

@@ -83,7 +83,11 @@ def report(
             answers.ask("chart", [metric, each], metric=metric, each=each, **vars(settings))
         for value in ("last", "max", "min"):
             answers.ask("scores", [metric, value], metric=metric, value=value)
-    media = [(run, name) for run in track(names, "runs") for name in _run(answers, viewer, run, metrics, settings)]
+    media = [
+        (run, name)
+        for run in track(names, "runs")
+        for name in _run(answers, viewer, run, metrics, settings)
+    ]
     _media(answers, media)
     return whole_page(answers.as_json() | {"settings": vars(settings)})
 

@@ -64,7 +64,14 @@ export class Chart {
     Object.assign(node, { tabIndex: 0, role: "img", ariaLabel: `Chart of ${name}. ${HINT}` });
     node.onkeydown = (event) => zoomByKey(this.#id, event, this.#layout, this.#axis.unit);
     const top = el("header", {}, el("h3", { title: HINT }, name), tools);
-    this.node = el("figure.card", { "data-chart": this.#id }, top, node, this.#caption, this.#notes);
+    this.node = el(
+      "figure.card",
+      { "data-chart": this.#id },
+      top,
+      node,
+      this.#caption,
+      this.#notes,
+    );
     this.#sight.observe(this.node);
   }
 

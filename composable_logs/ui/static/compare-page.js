@@ -33,7 +33,8 @@ function differences(title, noun, lists) {
 }
 
 function changes([first, second]) {
-  if (first === second) return first && folded("Both have the same uncommitted changes", diff(first));
+  if (first === second)
+    return first && folded("Both have the same uncommitted changes", diff(first));
   const own = (text, which) => text && folded(`Uncommitted changes of the ${which}`, diff(text));
   return [own(first, "first"), own(second, "second")];
 }

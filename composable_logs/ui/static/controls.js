@@ -14,7 +14,12 @@ function control(label, key, input, show, ...after) {
 }
 
 export function textBox(key, label, placeholder) {
-  const input = el("input", { type: "search", placeholder, spellcheck: false, "aria-label": label });
+  const input = el("input", {
+    type: "search",
+    placeholder,
+    spellcheck: false,
+    "aria-label": label,
+  });
   input.oninput = () => change({ [key]: input.value });
   const show = (text) => {
     if (input.value !== text) input.value = text;

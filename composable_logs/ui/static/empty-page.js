@@ -5,7 +5,11 @@ import { code } from "parts";
 import { sweep } from "sweep";
 import { pageOf } from "view";
 
-const still = (...content) => ({ node: el("div.page.empty", {}, content), update() {}, close() {} });
+const still = (...content) => ({
+  node: el("div.page.empty", {}, content),
+  update() {},
+  close() {},
+});
 
 export const waiting = () => still(el("p.quiet", {}, "Looking for runs…"));
 

@@ -43,5 +43,7 @@ export function showLegend(node, { groups, stamp }) {
   const isCrowded = groups.length > STYLES;
   const advice = `${count(groups.length)} settings share ${STYLES} styles. Point at a curve to see \
 its name, or group by a param.`;
-  redraw(node, [stamp, theme()], () => (isCrowded ? el("span.quiet", {}, advice) : groups.map(entry)));
+  redraw(node, [stamp, theme()], () =>
+    isCrowded ? el("span.quiet", {}, advice) : groups.map(entry),
+  );
 }

@@ -53,7 +53,11 @@ function update() {
   home.href = back.href = pageOf();
   back.hidden = !view.run;
   roots.textContent = roots.title = sweep.roots?.join("  ") ?? "";
-  state.textContent = state.dataset.state = isReport ? "report" : sweep.trouble ? "offline" : "live";
+  state.textContent = state.dataset.state = isReport
+    ? "report"
+    : sweep.trouble
+      ? "offline"
+      : "live";
   document.title = `${view.run || sweep.roots?.[0].split("/").at(-1) || "Runs"} · composable-logs`;
   showDamage(sweep.damaged);
   const error = sweep.trouble && `${sweep.trouble} What is shown may be out of date.`;

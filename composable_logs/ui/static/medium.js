@@ -21,7 +21,10 @@ function bars({ edges, counts }) {
     y: counts,
     width,
     marker: { color: styleAt(0).color },
-    describe: (bin) => [count(counts[bin]), `${measured(edges[bin])} to ${measured(edges[bin + 1])}`],
+    describe: (bin) => [
+      count(counts[bin]),
+      `${measured(edges[bin])} to ${measured(edges[bin + 1])}`,
+    ],
   };
 }
 
@@ -55,7 +58,10 @@ export class Medium {
 
   update({ run, stamp }) {
     const index = view.at[this.#name];
-    this.#query.want({ run, name: this.#name, index: Number.isInteger(index) ? index : null }, stamp);
+    this.#query.want(
+      { run, name: this.#name, index: Number.isInteger(index) ? index : null },
+      stamp,
+    );
     if (this.#theme !== theme() && this.#shown.content?.kind === "histogram") this.#show();
   }
 
@@ -90,7 +96,10 @@ export class Medium {
     this.#theme = theme();
     const fixed = { fixedrange: true };
     if (content.kind === "histogram") {
-      this.#canvas.draw([bars(content)], { xaxis: { ...fixed, exponentformat: "e" }, yaxis: fixed });
+      this.#canvas.draw([bars(content)], {
+        xaxis: { ...fixed, exponentformat: "e" },
+        yaxis: fixed,
+      });
     }
   }
 }

@@ -37,7 +37,11 @@ function family({ parent, forks = [] }) {
 
 function checkpoints({ columns, rows, count: all }, best) {
   const cut = `The last ${count(rows.length)} of ${count(all)}.`;
-  return [table(columns, rows), rows.length < all && el("p.quiet", {}, cut), best && el("p", {}, best)];
+  return [
+    table(columns, rows),
+    rows.length < all && el("p.quiet", {}, cut),
+    best && el("p", {}, best),
+  ];
 }
 
 export class RunPage {
@@ -49,7 +53,13 @@ export class RunPage {
   #notes = el("div.notes");
   #failures = el("div");
   #controls = bar(curveControls());
-  #key = el("p.quiet.key", {}, "▲ checkpoint", el("span.event", {}, "◆ resume"), el("span.event", {}, "★ fork"));
+  #key = el(
+    "p.quiet.key",
+    {},
+    "▲ checkpoint",
+    el("span.event", {}, "◆ resume"),
+    el("span.event", {}, "★ fork"),
+  );
   #charts = new Cards((metric) => new Chart("chart", metric));
   #system = new Cards((name) => new Chart("system", name));
   #media = new Cards((name) => new Medium(name));
@@ -104,7 +114,12 @@ export class RunPage {
     this.#media.update(found, { run, stamp });
     this.#system.update(system, { question: { run }, stamp, legend });
     const { curves, ...others } = this.#sections;
-    arrange(this.#main, curves, found.length > 0 && others.media, system.length > 0 && others.system);
+    arrange(
+      this.#main,
+      curves,
+      found.length > 0 && others.media,
+      system.length > 0 && others.system,
+    );
   }
 
   #showFacts(answer, stamp) {

@@ -121,7 +121,9 @@ export class SweepPage {
 
   #params(metrics, runs, legend) {
     const likely = metrics.find((metric) => LIKE_A_RESULT.test(metric)) ?? metrics[0];
-    const [result] = this.#results.of([view.result || (likely && `last:${likely}`)].filter(Boolean));
+    const [result] = this.#results.of(
+      [view.result || (likely && `last:${likely}`)].filter(Boolean),
+    );
     const varies = (key) => runs.some((run) => run.params.get(key) !== runs[0].params.get(key));
     const keys = sweep.columns.filter(varies);
     offerResults(this.#result, metrics, "Choose a result…");
