@@ -90,6 +90,7 @@ class Catalog:
     def _look(self, places: Places, path: Path) -> _Seen:
         """The same object as before, if nothing has changed."""
         before = self._seen.get(path)
+        description: Hashable
         if path in places.ours:
             description = _stamp(f"{path}/{FILE_NAME}"), _stamp(f"{path}/{TAGS_FILE}")
             records = _stamps_in(f"{path}/{DIR_NAME}", deep=True)
