@@ -50,9 +50,7 @@ class Details:
             raise ConfigError(f"{entry.name} has no attempt {number}")
         found = provenance_of(entry.path, run, number)
         return {
-            "facts": _texts(
-                {"host": found.get("host")} | account.origin_of(entry.path, run, number)
-            ),
+            "facts": _texts(account.origin_of(entry.path, run, number) | {"diff": None}),
             "diff": found.get("diff") or "",
             "packages": _texts(found.get("packages") or {}),
             "repeat": "\n".join(_to_repeat(entry, run, number)),

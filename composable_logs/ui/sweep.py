@@ -7,7 +7,7 @@ from composable_logs.analysis.catalog import Catalog
 from composable_logs.analysis.entry import Entry, varying
 from composable_logs.analysis.feeds import Feeds
 from composable_logs.analysis.folding import folded
-from composable_logs.analysis.groups import likely_seeds
+from composable_logs.analysis.groups import SEED, likely_seeds
 from composable_logs.analysis.scoring import Scoring
 from composable_logs.core.errors import ConfigError, LoggingError, warn
 from composable_logs.ui import questions
@@ -48,11 +48,13 @@ class Sweep:
             return answer | {"changed": [*map(self._state, changed)]}
         keys = varying(self.entries) if self.entries else []
         first = self.entries[0].params if self.entries else {}
+        seeds = likely_seeds(self.entries) if self.entries else []
+        columns = folded(self.entries, keys) if keys else []
         return answer | {
             "roots": [*map(str, catalog.roots)],
             "keys": keys,
-            "columns": folded(self.entries, keys) if keys else [],
-            "seeds": likely_seeds(self.entries) if self.entries else [],
+            "columns": sorted(columns, key=lambda key: key in (SEED, *seeds)),
+            "seeds": seeds,
             "common": [[key, cell(value)] for key, value in first.items() if key not in keys],
             "runs": [
                 self._state(entry) | {"params": [cell(entry.params.get(key)) for key in keys]}

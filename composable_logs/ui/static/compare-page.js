@@ -14,7 +14,7 @@ import { theme } from "theme";
 import { view } from "view";
 
 /** A table of the keys whose values differ, from a list of pairs for each run. */
-function differences(title, noun, lists) {
+function differences(title, noun, lists, more) {
   const [a, b] = lists.map((list) => new Map(list));
   const keys = [...new Set([...a.keys(), ...b.keys()])];
   const cell = (values, key) => (values.has(key) ? String(values.get(key)) : "(not set)");
@@ -28,6 +28,7 @@ function differences(title, noun, lists) {
       title,
       rows.length > 0 && table([noun, [swatch(0), "first"], [swatch(1), "second"]], rows),
       same > 0 && el("p.quiet", {}, `The same in both: ${counted(same, noun)}.`),
+      more,
     )
   );
 }
@@ -98,8 +99,7 @@ export class ComparePage {
     redraw(this.#parts.params, [params, theme()], () => differences("Params", "param", params));
     redraw(this.#parts.run, [facts, theme()], () => differences("Run", "fact", facts));
     redraw(this.#parts.code, [codes, theme()], () => [
-      differences("Provenance", "fact", both(codes, "facts")),
-      changes(both(codes, "diff")),
+      differences("Provenance", "fact", both(codes, "facts"), changes(both(codes, "diff"))),
       differences("Packages", "package", both(codes, "packages")),
     ]);
   }

@@ -2,7 +2,7 @@
 
 const drawnFor = new WeakMap();
 
-const kept = (children) => children.flat(2).filter((child) => child || child === 0);
+const kept = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 /** `tag` may have classes, as in "div.card". Of `properties`, those like "aria-label" are attributes. */
 export function el(tag, properties = {}, ...children) {

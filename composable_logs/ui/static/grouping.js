@@ -1,6 +1,6 @@
 // The buttons that say how runs are grouped.
 
-import { bar, choice } from "controls";
+import { choice } from "controls";
 import { button, el, redraw } from "dom";
 import { isReport } from "source";
 import { sweep } from "sweep";
@@ -47,12 +47,13 @@ function buttons() {
   ];
 }
 
-export function groupingBar() {
+export function groupingButtons() {
   const node = el("div.bar.grows", { role: "group", "aria-label": "Grouping" });
   const facts = () => [view.by, view.over, view.each, sweep.columns, sweep.seeds];
-  return bar([
-    { node, update: () => redraw(node, facts(), buttons) },
-    choice("statistic", "Statistic", { mean: "mean", iqm: "IQM" }),
-    choice("band", "Band", BANDS),
-  ]);
+  return { node, update: () => redraw(node, facts(), buttons) };
 }
+
+export const meanControls = () => [
+  choice("statistic", "Statistic", { mean: "mean", iqm: "IQM" }),
+  choice("band", "Band", BANDS),
+];

@@ -2,7 +2,7 @@
 
 import { Canvas } from "canvas";
 import { arrange, el } from "dom";
-import { count, measured } from "format";
+import { count, exact, measured } from "format";
 import { code, showNotes, table } from "parts";
 import { Query } from "query";
 import { styleAt, theme } from "theme";
@@ -10,7 +10,8 @@ import { changeEntry, view } from "view";
 
 function tableOf({ columns, rows, count: all }) {
   const cut = `The first ${count(rows.length)} of ${count(all)} rows.`;
-  return [table(columns, rows), rows.length < all && el("p.quiet", {}, cut)];
+  const show = (cell) => (Number.isInteger(cell) ? exact(cell) : measured(cell));
+  return [table(columns, rows, show), rows.length < all && el("p.quiet", {}, cut)];
 }
 
 function bars({ edges, counts }) {

@@ -5,7 +5,7 @@ import { counted, exact } from "format";
 import { styleAt } from "theme";
 import { pageOf } from "view";
 
-export const runLink = (name) => el("a", { href: pageOf(name), title: name }, name);
+export const runLink = (name, text = name) => el("a", { href: pageOf(name), title: name }, text);
 
 export const status = (name) => el("span.status", { "data-status": name }, name);
 

@@ -38,9 +38,9 @@ function family({ parent, forks = [] }) {
 function checkpoints({ columns, rows, count: all }, best) {
   const cut = `The last ${count(rows.length)} of ${count(all)}.`;
   return [
-    table(columns, rows),
-    rows.length < all && el("p.quiet", {}, cut),
     best && el("p", {}, best),
+    table(columns, rows.toReversed()),
+    rows.length < all && el("p.quiet", {}, cut),
   ];
 }
 
@@ -64,7 +64,12 @@ export class RunPage {
   #system = new Cards((name) => new Chart("system", name));
   #media = new Cards((name) => new Medium(name));
   #provenance = new Provenance();
-  #parts = { run: el("div"), params: el("div"), attempts: el("div"), checkpoints: el("div") };
+  #parts = {
+    run: el("div"),
+    params: el("div"),
+    attempts: el("div.boxed"),
+    checkpoints: el("div.boxed"),
+  };
   #sections = {
     curves: section("Curves", this.#controls.node, this.#charts.node, this.#key),
     media: section("Media", this.#media.node),
@@ -119,6 +124,8 @@ export class RunPage {
       curves,
       found.length > 0 && others.media,
       system.length > 0 && others.system,
+      this.#parts.attempts,
+      this.#parts.checkpoints,
     );
   }
 
@@ -139,6 +146,6 @@ export class RunPage {
       return saved?.count > 0 && section("Checkpoints", checkpoints(saved, best));
     });
     if (last) this.#provenance.update(this.#name, last, stamp);
-    arrange(this.#aside, Object.values(parts), last && this.#provenance.node);
+    arrange(this.#aside, parts.run, parts.params, last && this.#provenance.node);
   }
 }

@@ -6,7 +6,7 @@ import { bar, curveControls, textBox, tickBox } from "controls";
 import { arrange, button, el, redraw } from "dom";
 import { filtered, searched } from "filter";
 import { count, counted } from "format";
-import { groupingBar } from "grouping";
+import { groupingButtons, meanControls } from "grouping";
 import { showLegend, sweepLegend } from "legend";
 import { showNotes } from "parts";
 import { Query } from "query";
@@ -44,11 +44,12 @@ export class SweepPage {
   #column = el("select", { "aria-label": "Add a column" });
   #result = el("select", { "aria-label": "Result" });
   #filter = textBox("filter", "Filter runs", "Filter, as in: lr>0.001 status=running -debug");
+  #means = meanControls();
   #bars = {
     filter: bar([this.#filter, { node: this.#column }]),
     curves: bar(curveControls()),
     params: bar([{ node: this.#result }, tickBox("log", "log")]),
-    grouping: groupingBar(),
+    grouping: bar([groupingButtons(), ...this.#means]),
   };
   #summary = el("p.quiet.summary", { role: "status" });
   #tableNotes = el("div.notes");
@@ -96,6 +97,7 @@ export class SweepPage {
 
     const subject = { question: { ...question, each: view.each }, where, stamp, legend };
     const isCurves = view.tab !== "params";
+    for (const { node } of this.#means) node.hidden = !isCurves || view.each;
     const hint = isCurves ? this.#curves(metrics, subject) : this.#params(metrics, chosen, legend);
     const [own, cards] = isCurves ? ["curves", this.#charts] : ["params", this.#scatters];
     this.#hint.textContent = chosen.length ? hint : "No run is selected.";

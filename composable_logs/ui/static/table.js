@@ -9,6 +9,16 @@ import { theme } from "theme";
 import { change, pageOf, view } from "view";
 
 const ROWS_AT_FIRST = 100;
+const LONG_NAME = 28;
+
+/** The length of the whole words that all names begin with, if the names are too long to show. */
+function sharedStart(names) {
+  if (names.length < 2 || !names.some((name) => name.length > LONG_NAME)) return 0;
+  const ends = [...names[0].matchAll(/[_/](?=.)/g)].map((found) => found.index + 1);
+  return (
+    ends.findLast((end) => names.every((name) => name.startsWith(names[0].slice(0, end)))) ?? 0
+  );
+}
 
 function progress(step, furthest, axis) {
   if (step === null) return "";
@@ -21,9 +31,11 @@ function progress(step, furthest, axis) {
 function columnsFor(runs, results) {
   const furthest = runs.reduce((most, run) => Math.max(most, run.step ?? 0), 0);
   const tagged = runs.some((run) => run.tags.length);
+  const start = sharedStart([...sweep.runs.keys()]);
+  const shortLink = (name) => runLink(name, start ? `…${name.slice(start)}` : name);
   const bar = (step, run) => progress(step, furthest, run.axis);
   return [
-    { id: "name", title: "run", value: (run) => run.name, show: runLink },
+    { id: "name", title: "run", value: (run) => run.name, show: shortLink, also: start },
     { id: "status", title: "status", value: (run) => run.status, show: status },
     { id: "step", title: "step", value: (run) => run.step, show: bar, also: furthest },
     ...results.map(({ id, title, scores }) => {
