@@ -73,6 +73,7 @@ def test_kill_it_and_run_it_again():
         ("README.md", "compose_logger(", "finished {'lr': 0.1}"),
         ("docs/records.md", "Image(pixels)", "sample"),
         ("docs/backends.md", "MemoryLogger(", ""),
+        ("docs/backends.md", "add_pr_curve", ""),
     ],
 )
 def test_python_examples(page, containing, printed):

@@ -18,7 +18,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-REQUIREMENTS = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["plot"]]
+EXTRAS = PROJECT["optional-dependencies"]
+REQUIREMENTS = [*PROJECT["dependencies"], *EXTRAS["plot"], *EXTRAS["ui"]]
 #: A bound that is a pre-release lets pip take pre-releases of this one package.
 NEWEST_HYDRA = ["--upgrade", "hydra-core>=0.dev0"]
 
@@ -124,7 +125,7 @@ def main(others):
             sys.exit(f"PYTHONS has {python!r}, which is not a program")
     with tempfile.TemporaryDirectory(prefix="composable-logs-versions-") as name:
         scratch = Path(name)
-        project = f"{copy_of_the_project(scratch / 'project')}[plot]"
+        project = f"{copy_of_the_project(scratch / 'project')}[plot,ui]"
         for venv_name, title, more in (
             ("lowest", "the lowest versions", map(lowest, REQUIREMENTS)),
             ("newest", "the newest Hydra", NEWEST_HYDRA),

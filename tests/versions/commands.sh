@@ -23,6 +23,15 @@ printf 'Algo;Seed;Step;Score\na;1;5;0,5\na;2;5;0,7\nb;1;5;0,1\nb;2;5;0,6\n' > sc
 printf 'a: [0, 1]\nb: [0, 2]\n' > ranges.yaml
 composable-logs aggregate scores.csv -m score --tasks algo --normalize ranges.yaml -o a.md -o a.png
 composable-logs aggregate scores.csv -m score --tasks algo --kind profile -o profile.svg
+composable-logs report sweep "$run" --output report.html
+composable-logs ui sweep --port 0 > address &
+viewer=$!
+trap 'kill $viewer' EXIT
+until [ -s address ]; do kill -0 $viewer; sleep 0.1; done
+python -c 'import sys, urllib.request as web
+ask = web.build_opener(web.ProxyHandler({})).open
+assert b"traces" in ask(sys.argv[1] + "ask/chart", b"{\"metric\": \"loss\"}").read()
+assert b"plotly" in ask(sys.argv[1] + "static/plotly.js").read()' "$(cat address)"
 composable-logs replay "$run" --to pandas logger.pandas.interval=100
 composable-logs show "$run" --source pandas
 composable-logs sync logs
