@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-PARTS = ("writing", "calls", "reading", "scaling", "services", "sweep", "across_tasks")
+PARTS = ("writing", "calls", "reading", "scaling", "services", "sweep", "viewer", "across_tasks")
 
 parser = argparse.ArgumentParser(description="Print each benchmark's table, in Markdown.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")

@@ -50,8 +50,6 @@ class Catalog:
         self.listed_at = 0
         #: The tick at which anything last changed at each run's path.
         self.changed_at: dict[Path, int] = {}
-        #: Whether some runs are left out because they are linked from outside the roots.
-        self.has_outsiders = False
         self._patterns, self._where = Patterns(pattern), where
         self._seen: dict[Path, _Seen] = {}
         self._missing: list[str] = []
@@ -82,7 +80,9 @@ class Catalog:
         missing = [f"{root} does not exist" for root in self.roots if not root.exists()]
         for _ in range(2):  # a run may be deleted during the walk
             try:
-                return Places.under(self.roots, may_be_empty=True), missing
+                with collecting() as notes:
+                    places = Places.under(self.roots, may_be_empty=True)
+                return places, [*missing, *notes]
             except (LoggingError, OSError) as error:
                 trouble = str(error)
         return Places({}, {}, self.roots[0]), [*missing, trouble]
@@ -141,7 +141,6 @@ class Catalog:
                 notes.append(str(error))
         own = (note for seen in self._seen.values() for note in seen.notes)
         self.notes = list(dict.fromkeys([*self._missing, *own, *notes]))
-        self.has_outsiders = any(s.error and not is_within(p) for p, s in self._seen.items())
         self.listing = listing
 
 

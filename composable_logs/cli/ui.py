@@ -25,7 +25,7 @@ from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import Alias, Pattern, Roots, Where, aliases_in, conditions_in
 from composable_logs.cli.terminal import say, tell, track
 from composable_logs.core.disk import replacing
-from composable_logs.core.errors import require_extra
+from composable_logs.core.errors import LoggingError, require_extra
 
 if TYPE_CHECKING:
     from composable_logs.ui.viewer import Viewer
@@ -83,6 +83,8 @@ def report(
     if output.suffix.lower() not in (".html", ".htm"):
         raise BadParameter("it must end in .html", param_hint="--output")
     check_smooth(smooth)
+    for root in (root for root in absolute(roots or ()) if not root.exists()):
+        raise LoggingError(f"{root} does not exist")
     require_extra("plotly", "ui", "report")
     from composable_logs.ui import report as reports
 

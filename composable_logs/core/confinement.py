@@ -64,7 +64,7 @@ def is_within(path: Path) -> bool:
 
 
 def outside(path: object) -> PermissionError:
-    return PermissionError(f"{path} is outside the roots, or a link that leads out of them")
+    return PermissionError(f"{path} leads out of the roots. Give its real folder as a root too")
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
@@ -45,7 +46,7 @@ def candidates(root: Path, *, beside_ours: bool) -> Iterator[Path]:
     if not _OUR_FILES.isdisjoint(entry.name for entry in entries):
         yield from [root] * (not beside_ours)
         return
-    if _sources(root, names, with_scopes=not beside_ours):
+    if _may_be_a_run(partial(_sources, root, names, with_scopes=not beside_ours)):
         yield root
     elif not beside_ours:
         yield from _plain_files(root, names)
@@ -53,7 +54,16 @@ def candidates(root: Path, *, beside_ours: bool) -> Iterator[Path]:
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
         if is_folder and not os.path.isfile(os.path.join(entry.path, FILE_NAME)):
-            yield from candidates(Path(entry.path), beside_ours=beside_ours)
+            with suppress(PermissionError):  # `run_dirs` warns of a folder that cannot be listed
+                yield from candidates(Path(entry.path), beside_ours=beside_ours)
+
+
+def _may_be_a_run(look: Callable[[], object]) -> bool:
+    """What may not be read counts, so that it is named when it is opened, and stops no other."""
+    try:
+        return bool(look())
+    except PermissionError:
+        return True
 
 
 def runs_at(path: Path) -> list[ExternalRun]:
@@ -119,7 +129,7 @@ def _sources(
 
 def _plain_files(directory: Path, names: Sequence[str]) -> Iterator[Path]:
     paths = (directory / name for name in names if name.lower().endswith((".csv", ".tsv")))
-    return (path for path in paths if _start(path, is_header))
+    return (path for path in paths if _may_be_a_run(partial(_start, path, is_header)))
 
 
 def _is_d3rlpys(path: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from composable_logs.core import disk
 from composable_logs.core.backend import RunInfo, Status
-from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath
+from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath, warn
 from composable_logs.core.options import PathText
 from composable_logs.run.lock import is_locked
 from composable_logs.run.params import identity
@@ -167,4 +167,7 @@ def run_dirs(root: Path, *, deep: bool = False) -> Iterator[Path]:
         if os.path.isfile(os.path.join(entry.path, FILE_NAME)):
             yield Path(entry.path)
         elif deep and entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
-            yield from run_dirs(Path(entry.path), deep=True)
+            try:
+                yield from run_dirs(Path(entry.path), deep=True)
+            except PermissionError:
+                warn(f"{entry.path} may not be read, so any runs in it are left out")

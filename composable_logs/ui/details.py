@@ -64,7 +64,7 @@ class Details:
         found = landmarks(entry, feeds.open(entry, 0).marks(), series, question.x == "time")
         saved = [mark for mark in found if mark.kind == "checkpoint"]
         every = -(-len(saved) // _MOST_CHECKPOINTS) or 1
-        kept = [*saved[::-every], *(mark for mark in found if mark.kind != "checkpoint")]
+        kept = [*saved[::-every][::-1], *(mark for mark in found if mark.kind != "checkpoint")]
         return {"marks": [mark._asdict() for mark in kept]}
 
     def system(self, question: questions.System) -> Answer:

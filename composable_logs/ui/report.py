@@ -68,7 +68,10 @@ def report(
     answers = _Answers(viewer)
     listing = viewer.answer("runs", {})
     if not (names := [run["name"] for run in listing["runs"]]):
-        raise LoggingError(f"no runs were found in {few(listing['roots'])}")
+        causes = [*listing["listing_notes"], *(error for _, error in listing["damaged"])]
+        raise LoggingError(
+            ". ".join([f"no runs were found in {few(listing['roots'])}", *causes[:1]])
+        )
     answers.put("runs", [], listing)
     found = viewer.answer("metrics", {})
     metrics = _chosen(metrics, found["metrics"])
