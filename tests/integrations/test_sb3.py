@@ -214,12 +214,13 @@ def test_sb3s_media_become_ours():
         logger.record("actions", np.arange(7))
         logger.record("note", "hello")
         logger.record("hparams", sb3.HParam({"gamma": 0.9}, {"reward": 0}))
-        logger.record("clip", sb3.Video(torch.rand(1, 2, 3, 4, 4), fps=1))
-        with pytest.warns(cl.LoggingWarning, match="'clip'.*Video"):
-            logger.dump(3)
+        logger.record("clip", sb3.Video(torch.rand(1, 2, 3, 6, 4), fps=1))
+        logger.dump(3)
     events = support.accumulator(log.run_dir / "tensorboard")
     (frame,) = events.Images("frame")
     assert (frame.step, frame.height, frame.width) == (3, 5, 4)
+    (clip,) = events.Images("clip")
+    assert (clip.height, clip.width, clip.encoded_image_string[:3]) == (6, 4, b"GIF")
     assert events.Images("plot") and not plt.fignum_exists(figure.number)
     assert events.Histograms("actions")[0].histogram_value.num == 7
     assert any(tag.startswith("note") for tag in events.Tags()["tensors"])

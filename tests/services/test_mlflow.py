@@ -73,6 +73,8 @@ def test_every_point_param_medium_and_the_status_arrive(server):
                 log.log({"nan": math.nan, "huge": 10**400}, 1)
                 log.log({"far": 1.5}, 2**53 + 1)
                 media = {"pic": cl.Image(np.eye(4)), "../w": cl.Histogram([1, 2, 2], 2)}
+                media |= {"clip": cl.Video(np.ones((2, 5, 5))), "sound": cl.Audio([0.0, 0.5])}
+                media["rows"] = cl.Table({"word": ["=1+1", "a,b"], "n": [1, None]})
                 with pytest.warns(cl.LoggingWarning, match="like csv"):
                     log.log({**media, "say": cl.Text("héllo")}, 7, scope="media")
                 log.log_params({"added": "later"})
@@ -106,6 +108,9 @@ def test_every_point_param_medium_and_the_status_arrive(server):
     fetched = Path(client.download_artifacts(run.info.run_id, "media", "."))
     files = {path.suffix: path for path in fetched.glob("*/step000000007-*")}
     assert files[".png"].read_bytes() == cl.Image(np.eye(4)).png
+    assert files[".gif"].read_bytes() == media["clip"].gif
+    assert files[".wav"].read_bytes() == media["sound"].wav
+    assert files[".csv"].read_text() == 'word,n\n\'=1+1,1\n"a,b",\n'
     assert files[".txt"].read_text("utf-8") == "héllo"
     assert json.loads(files[".json"].read_text())["counts"] == [1, 2]
 

@@ -83,6 +83,23 @@ def test_each_scope_has_its_own_axis_and_media_are_native(monkeypatch):
     assert key.encode() not in written and b"dummy-pass" not in written
 
 
+def test_tables_videos_and_audio_are_native():
+    clip, sound = cl.Video(np.random.rand(2, 5, 5)), cl.Audio([0.0, 0.5], 8000)
+    rows = [[number, "a" if number else math.nan] for number in range(12_000)]
+    with manager() as log:
+        log.log({"clip": clip, "sound": sound, "rows": cl.Table(rows, ["n", "word"])}, 1)
+        log.log({"long/" * 60: cl.Table([[1, 2]], ["twice", "twice"]), "after": 1}, 2)
+    (run,) = wandb_runs().values()
+    row, last = (entry["item"] for entry in run["history"])
+    kinds = [row[f"{name}._type"] for name in ("clip", "sound", "rows")]
+    assert kinds == ["video-file", "audio-file", "table-file"]
+    assert (run["files_dir"] / row["clip.path"]).read_bytes() == clip.gif
+    assert (run["files_dir"] / row["sound.path"]).read_bytes() == sound.wav
+    table = json.loads((run["files_dir"] / row["rows.path"]).read_text())
+    assert (table["columns"], table["data"][1:]) == (["n", "word"], rows[1:])
+    assert last["after"] == 1 and "table-file" in last.values()
+
+
 def test_jobs_of_a_sweep_in_one_process_are_runs_of_one_group():
     body = """
     with instantiate(cfg.logging) as log:

@@ -45,7 +45,8 @@ def test_a_failed_run_with_its_code_and_its_fork(page, viewer):
     expect(part(page, "Run").get_by_role("link", name="first")).to_be_visible()
 
     page.get_by_label("Compare with").select_option("first")
-    expect(part(page, "Params").locator("td")).to_have_text(["lr", "0.5", "1"])
+    differing = ["lr", "0.5", "1", "forked_at_epoch", "2", "(not set)"]
+    expect(part(page, "Params").locator("td")).to_have_text(differing)
     ends = sorted(line[-1] for line in so_many(page, "loss", "run", 2))
     assert ends == [(40, 0.125), (40, 0.25)]
 

@@ -45,7 +45,8 @@ def test_nothing_outside_the_roots_is_served_and_nothing_is_written(viewer):
     private = support.write("private/notes.csv", "step,PRIVATE\n1,2\n")
     for moved in ("linked", "segments/journal"):
         os.symlink(shutil.move(f"logs/{moved}", private.parent), f"logs/{moved}")
-    os.symlink(private, Path("logs/progress.csv"))
+    Path("logs/other").mkdir()
+    os.symlink(private, Path("logs/other/progress.csv"))
     for file in Path("logs/inside").glob("provenance/*"):
         file.unlink()
         file.symlink_to(private)
@@ -53,7 +54,7 @@ def test_nothing_outside_the_roots_is_served_and_nothing_is_written(viewer):
 
     address = viewer()
     answers = [fetch(address, "/ask/runs", {}), fetch(address, "/ask/metrics", {})]
-    assert "linked" in dict(json.loads(answers[0][1])["damaged"])
+    assert dict(json.loads(answers[0][1])["damaged"]).keys() == {"linked", "other"}
     for run in ("inside", "linked", "segments", "../private/linked", str(private)):
         answers += [
             fetch(address, "/ask/run", {"run": run}),
