@@ -1,7 +1,7 @@
 """Warnings of groups whose runs may not be true repeats of one another."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from composable_logs.analysis.entry import EXPERIMENT, Entry, listed, rank, varying
 from composable_logs.analysis.folding import folded
@@ -17,17 +17,18 @@ _NAMES_A_TASK = re.compile(
 def warn_of_repeats(groups: Sequence[Sequence[Entry]], over: str | Sequence[str]) -> None:
     """A sweep that was launched twice has each seed twice, which makes its intervals too narrow."""
     seeds = listed(over)
-    seeded = [
-        # Another tool's experiment may be named only after a folder in the job's directory.
-        (number, rank(entry.params | ({EXPERIMENT: None} if entry.job else {})))
-        for number, entries in enumerate(groups)
-        for entry in entries
-        if any(entry.params.get(key) is not None for key in seeds)
-    ]
-    if repeats := len(seeded) - len(set(seeded)):
+    firsts: dict[Hashable, Entry] = {}
+    repeats = []
+    for number, entries in enumerate(groups):
+        for entry in (e for e in entries if any(e.params.get(key) is not None for key in seeds)):
+            # Another tool's experiment may be named only after a folder in the job's directory.
+            params = rank(entry.params | ({EXPERIMENT: None} if entry.job else {}))
+            if (first := firsts.setdefault((number, params), entry)) is not entry:
+                repeats.append(f"{entry.name} like {first.name}")
+    if repeats:
         warn(
-            f"{repeats} of the runs repeat another run's params, {', '.join(seeds)} included. "
-            "Each counts as a run of its own, so the intervals may be too narrow"
+            f"{len(repeats)} of the runs repeat another run's params, {', '.join(seeds)} included: "
+            f"{few(repeats)}. Each counts as a run of its own, so the intervals may be too narrow"
         )
 
 

@@ -41,7 +41,7 @@ class MetricReader:
                 names_of_lacking |= own if entry.manifest is None else set()
             else:
                 found += 1
-                if entry.manifest is None and entry.path.is_dir() and (at := _restart(series)):
+                if (at := _restart(series)) and _may_be_two_trainings(entry, series):
                     restarted.append(f"{entry.name} ({at})")
                 yield entry, series
         if not found and not lacking:
@@ -51,8 +51,8 @@ class MetricReader:
             raise ConfigError(f"no run has the metric {metric!r}. {hint}")
         if restarted:
             warn(
-                f"the steps of {metric} go back in {few(restarted)}. If that is a second training, "
-                "the two are mixed: they are read in step order, and averaged at the same step"
+                f"the steps of {metric} go back in {few(restarted)}. If that is a second training, or "
+                "a count that starts again, the two are mixed: they are read in step order, and averaged at the same step"
             )
         if lacking:
             hint = f". If they have it under another name, give an alias, OLD={metric}. "
@@ -133,6 +133,14 @@ def _restart(series: Series) -> str | None:
     """Words for the first place at which its steps go back."""
     places = np.flatnonzero(np.diff(series.steps) < 0)
     return "from {:,} to {:,}".format(*series.steps[places[0] :][:2]) if len(places) else None
+
+
+def _may_be_two_trainings(entry: Entry, series: Series) -> bool:
+    """A table's rows may be in any order. In a run of ours, results may be added for early steps."""
+    if entry.manifest is None:
+        return entry.path.is_dir()
+    stays = np.count_nonzero(np.diff(series.steps) == 0)
+    return len(np.unique(series.steps)) + stays < len(series.steps)
 
 
 def not_ignored(entries: Sequence[Entry]) -> list[Entry]:

@@ -20,7 +20,7 @@ from composable_logs.core.clips import Audio, Video
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import STEP_LIMIT, Record, Value, series_name
-from composable_logs.core.table import Table
+from composable_logs.core.table import MOST_CELLS, Table
 from composable_logs.formats.labels import Labels
 from composable_logs.services.client import Client, as_float, legal
 from composable_logs.services.outbox import Order
@@ -30,6 +30,8 @@ _MOST_BINS = 512
 #: The types of value that W&B stores as files.
 _IN_FILES = ("str", "Image", "Video", "Audio", "Table")
 _LONGEST_TAG = 64
+#: It goes into the name of an artifact, with the run's id, and that has up to 128 characters.
+_LONGEST_TABLE_NAME = 80
 #: W&B's answer to the id of a deleted run, which can never be used again.
 _DELETED = "previously created and deleted"
 _MOST_DELETED_IDS = 20
@@ -52,6 +54,7 @@ class Wandb(Client):
         super().__init__(directory, order)
         for variable in _NOT_OURS:
             os.environ.pop(variable, None)
+        wandb.Table.MAX_ROWS = wandb.Table.MAX_ARTIFACT_ROWS = MOST_CELLS  # or it drops the rest
         self._keys = Labels(directory / ".wandb-names")
         self._defined: dict[tuple[str, ...], str] = {}
 
@@ -178,7 +181,7 @@ class Wandb(Client):
             if stem.startswith("_"):
                 stem = f"metrics/{stem}"
             if "*" in stem or not stem or series[-1] in _IN_FILES:
-                stem = legal(stem, 180)
+                stem = legal(stem, _LONGEST_TABLE_NAME if series[-1] == "Table" else 180)
             self._defined[series] = key = self._keys.label(series, stem)
             self._run.define_metric(key, step_metric=axis, hidden=axis is None)
         return self._defined[series]

@@ -1,8 +1,11 @@
 """The lines of a chart: the curves that `plot` would draw, at as many points as a page needs."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from composable_logs.analysis.comparison import Comparison, unequal_lengths
 from composable_logs.analysis.curves import Curve, Shaping, common_axis, curves_and_axes
@@ -37,16 +40,31 @@ class Charts:
         self._drawn = Shelf[_Drawn](_MOST_BYTES)
 
     def chart(self, question: Chart) -> Answer:
-        traces, axes = list[Trace](), set[str]()
-        if comparison := self._grouper.comparison(question)[0]:
-            shaping = _shaping(question, len(comparison.groups))
-            for number in range(len(comparison.groups)):
-                drawn = self._group(comparison, number, question.metric, shaping)
+        """`noted` has each group's warnings, under the name of its first run."""
+        comparison = self._grouper.comparison(question)[0]
+        if comparison is None:
+            return {"axis": "", "traces": [], "noted": []}
+        shaping = _shaping(question, len(comparison.groups))
+        groups = [
+            (group.entries[0].name, self._group(comparison, number, question.metric, shaping))
+            for number, group in enumerate(comparison.groups)
+        ]
+        axes = Counter(axis for _, drawn in groups for axis in sorted(drawn.axes))
+        axis = common_axis(name for name, _ in axes.most_common(1))
+        traces, noted = list[Trace](), []
+        for name, drawn in groups:
+            notes = drawn.notes
+            if others := sorted(drawn.axes - {axis}):
+                notes = [
+                    f"{name} is left out, with its group, which logs this by {others[0]} and not "
+                    f"{axis}. If they count the same, give --alias {others[0]}={axis}"
+                ]
+            else:
                 traces += drawn.traces
-                axes |= drawn.axes
-                for note in drawn.notes:
-                    warn(note)
-        return {"axis": common_axis(axes), "traces": self._sender.send(traces, question.known)}
+            noted += [[name, notes]] if notes else []
+            for note in notes:
+                warn(note)
+        return {"axis": axis, "traces": self._sender.send(traces, question.known), "noted": noted}
 
     def _group(self, comparison: Comparison, number: int, metric: str, shaping: Shaping) -> _Drawn:
         entries = comparison.groups[number].entries
@@ -69,8 +87,10 @@ class Charts:
             return [], set()
         curves, axes = curves_and_axes(group, metric, shaping)
         traces = [_trace(entries, curve) for curve in curves]
-        if len(holders) > 1 and (not curves or self._end_apart(holders, metric)):
-            end = float(curves[0].steps[-1]) if curves else -math.inf
+        known = curves[0].steps[np.isfinite(curves[0].estimate.centre)] if curves else np.empty(0)
+        end = float(known[-1]) if len(known) else -math.inf
+        is_cut_short = not curves or end < curves[0].steps[-1]
+        if len(holders) > 1 and (is_cut_short or self._end_apart(holders, metric)):
             traces += self._tails(holders, metric, shaping, end)
         return traces, axes
 
@@ -83,7 +103,7 @@ class Charts:
     def _tails(
         self, entries: list[Entry], metric: str, shaping: Shaping, end: float
     ) -> list[Trace]:
-        """A mean ends with its shortest run. What the others have logged since must show too."""
+        """A mean ends with its shortest run, or one that diverges. The others must show on."""
         low, high = shaping.window
         if end >= high:
             return []

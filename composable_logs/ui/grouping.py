@@ -10,6 +10,7 @@ from composable_logs.analysis.groups import SEED, likely_seeds
 from composable_logs.analysis.selecting import matching
 from composable_logs.core.errors import LoggingError, collecting, warn
 from composable_logs.run.tags import IGNORE
+from composable_logs.ui.cells import cell
 from composable_logs.ui.questions import Answer, Grouping
 from composable_logs.ui.sweep import Sweep
 
@@ -56,6 +57,7 @@ class Grouper:
             "groups": [
                 {
                     "label": self._label(group.params, keys) or "all runs",
+                    "params": [[key, cell(group.params[key])] for key in keys],
                     "runs": [entry.name for entry in group.entries],
                 }
                 for group in groups

@@ -35,7 +35,7 @@ def _content(value: object) -> Answer:
     if isinstance(value, Stored) and (value := value.read(report)) is None:
         return {"kind": "text", "text": "This value's file is missing or damaged."}
     if isinstance(value, Table):
-        rows = [[*map(cell, row)] for row in value.rows[:_MOST_ROWS]]
+        rows = [[c if isinstance(c, str) else cell(c) for c in r] for r in value.rows[:_MOST_ROWS]]
         return {"kind": "table", "columns": value.columns, "rows": rows, "count": len(value.rows)}
     if isinstance(value, Histogram):
         edges, counts = value.distribution.edges, value.distribution.counts

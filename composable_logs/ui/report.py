@@ -81,15 +81,19 @@ def report(
     damaged = (f"{name} cannot be read: {error}" for name, error in listing["damaged"])
     for note in (*damaged, *listing["listing_notes"], *found["notes"], *groups["notes"]):
         warn(note)
+    drawn = {}
     for metric in track(metrics, "metrics"):
         for each in (False, True):
-            answers.ask("chart", [metric, each], metric=metric, each=each, **vars(settings))
+            chart = answers.ask("chart", [metric, each], metric=metric, each=each, **vars(settings))
+            for note in [] if each else chart.get("notes", [chart.get("error")]):
+                warn(note)
+        drawn[metric] = {trace["name"] for trace in chart.get("traces", ())}
         for value in ("last", "max", "min"):
             answers.ask("scores", [metric, value], metric=metric, value=value)
     media = [
         (run, name)
         for run in track(names, "runs")
-        for name in _run(answers, viewer, run, metrics, settings)
+        for name in _run(answers, viewer, run, drawn, settings)
     ]
     _media(answers, media)
     return whole_page(answers.as_json() | {"settings": vars(settings)})
@@ -103,16 +107,18 @@ def _chosen(wanted: Sequence[str], known: list[str]) -> list[str]:
 
 
 def _run(
-    answers: _Answers, viewer: Viewer, run: str, metrics: Sequence[str], settings: Settings
+    answers: _Answers, viewer: Viewer, run: str, drawn: dict[str, set[str]], settings: Settings
 ) -> list[str]:
-    """Returns the names of its media."""
+    """Returns the names of its media. `drawn` has the runs in each metric's chart of single runs."""
     try:
         facts = viewer.answer("run", {"run": run})
     except (LoggingError, OSError) as error:
         answers.put("run", [run], {"error": str(error)})
         return []
-    own = [metric for metric in facts["metrics"] if metric in metrics]
+    own = [metric for metric in facts["metrics"] if metric in drawn]
     answers.put("run", [run], facts | {"metrics": own})
+    for metric in (metric for metric in own if run not in drawn[metric]):
+        answers.ask("chart", [metric, run], metric=metric, runs=[run], each=True, **vars(settings))
     for metric in own if "attempts" in facts else ():
         answers.ask("marks", [run, metric], run=run, metric=metric, x=settings.x)
     for number, _ in enumerate(facts.get("attempts", {}).get("rows", ()), 1):

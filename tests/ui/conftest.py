@@ -43,7 +43,7 @@ def page(browser):
 
 @pytest.fixture
 def viewer():
-    """Starts the real command and gives its address. `stop` is Ctrl-C, which must end it cleanly."""
+    """Starts the real command and gives its address. `stop` is Ctrl-C, which must be clean."""
     started = []
 
     def start(*arguments, port=0):

@@ -59,10 +59,14 @@ def test_the_table_filters_sorts_and_selects(page, viewer, cli):
         "lr > 0.2  seed = 0, 2": ["lr0.5-s0", "lr0.5-s2"],
         "tag=paper depth=2": ["lr0.5-s1"],
         "S2 -lr0.1": ["lr0.5-s2"],
+        "lr==0.5 name='lr0.5-s0'": ["lr0.5-s0"],
         "status=running": [],
     }.items():
         box.fill(text)
         assert column(page, "name") == kept
+    expect(page.get_by_role("alert")).to_have_text(
+        "No run has status=running. They have: finished."
+    )
     box.fill("rate=1")
     expect(page.get_by_role("alert")).to_contain_text("There is no param rate. Choose from: lr")
     box.fill("")
@@ -72,6 +76,10 @@ def test_the_table_filters_sorts_and_selects(page, viewer, cli):
     for _ in range(2):
         page.get_by_role("button", name="test/score (last)", exact=True).click()
     assert column(page, "name")[:2] == ["lr0.5-s2", "lr0.5-s1"]
+
+    box.fill("test/score>0.505")
+    assert column(page, "name") == ["lr0.5-s2", "lr0.5-s1"]
+    box.fill("")
 
     page.get_by_label("Draw all runs").uncheck()
     expect(page.get_by_text("No run is selected.")).to_be_visible()
@@ -201,17 +209,19 @@ def test_users_text_stays_text(page, viewer, cli):
 
 
 def test_a_result_against_each_param(page, viewer):
-    for number, (lr, net) in enumerate([(1e-4, "cnn"), (1e-2, "mlp"), (1e-3, "mlp"), (1.0, "cnn")]):
+    rates = [1e-4, 1e-2, 1e-3, 3e-4, 3e-2, 3e-3, 0.1]
+    for number, (lr, net) in enumerate(zip([*rates, 1.0], ["cnn", "mlp"] * 4, strict=True)):
         with run_named(f"r{number}", lr=lr, net=net, seed=number % 3) as log:
             log.log({"a": 0, "val/score": math.nan if lr == 1 else number / 4}, 1)
     page.goto(viewer())
     page.get_by_role("button", name="Result by param").click()
     expect(page.get_by_text("for lack of a finite value: 1 run.")).to_be_visible()
     expect(page.get_by_label("Result", exact=True)).to_have_value("last:val/score")
-    expect(page.locator('[data-param="lr"] .point')).to_have_count(3)
+    expect(page.locator('[data-param="lr"] .point')).to_have_count(7)
     plot = "document.querySelector('[data-param=lr] .plot')"
     x, y, scale = page.evaluate(f"[{plot}.data[0].x, {plot}.data[0].y, {plot}.layout.xaxis.type]")
-    assert (x, y, scale) == ([1e-4, 1e-2, 1e-3], [0, 0.25, 0.5], "log")
+    assert (x, y, scale) == (rates, [number / 4 for number in range(7)], "log")
+    expect(page.locator('[data-param="net"] .xtick')).to_have_text(["cnn", "mlp"])
     page.locator('[data-param="lr"] .point').nth(2).hover(force=True)
     expect(page.locator('[data-param="lr"] .tooltip div')).to_have_text(["r2", "lr=0.001", "0.5"])
     page.locator('[data-param="lr"] .point').nth(2).click(force=True)

@@ -29,7 +29,14 @@ function layoutWith({ xaxis, yaxis, ...rest }) {
     hovermode: "closest",
     hoverdistance: 40,
     xaxis: { ...axis, ...xaxis },
-    yaxis: { ...axis, exponentformat: "e", minexponent: 4, ticklabelstandoff: 4, ...yaxis },
+    yaxis: {
+      ...axis,
+      exponentformat: "e",
+      minexponent: 4,
+      ticklabelstandoff: 4,
+      minorloglabels: "complete",
+      ...yaxis,
+    },
     ...rest,
   };
 }

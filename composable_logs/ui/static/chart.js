@@ -3,12 +3,14 @@
 import { Canvas } from "canvas";
 import { showCommand } from "command";
 import { button, el } from "dom";
-import { showNotes } from "parts";
+import { count, measured } from "format";
+import { enlarger, showNotes } from "parts";
 import { Query } from "query";
+import { scaleFor, usageScale } from "scale";
 import { markSeries, rules, seriesOf } from "series";
 import { theme } from "theme";
 import { Traces } from "traces";
-import { change, view } from "view";
+import { view } from "view";
 import { resetZoom, zoomByKey, zoomByMouse, zoomOf } from "zoom";
 
 const TIME_UNITS = [
@@ -19,11 +21,11 @@ const TIME_UNITS = [
 const HINT = "Drag to zoom, and double-click to undo it. Or press + - ← → 0.";
 
 function axisOf(name, traces, timeName) {
-  if (!timeName) return { unit: 1, name, short: name };
+  if (!timeName) return { unit: 1, name, spell: (x) => `${name} ${count(x)}` };
   const ends = traces.map(({ points, width }) => points.at(-width) ?? 0);
   const longest = ends.reduce((a, b) => Math.max(a, b), 0);
   const [unit, short] = TIME_UNITS.find(([seconds]) => longest >= 3 * seconds) ?? TIME_UNITS.at(-1);
-  return { unit, name: `${timeName} (${short})`, short };
+  return { unit, name: `${timeName} (${short})`, spell: (x) => `${count(x / unit)} ${short}` };
 }
 
 /** A metric's curves if its topic is "chart", or a system metric's lines if it is "system". */
@@ -38,13 +40,14 @@ export class Chart {
     plotly_relayout: (event) => zoomByMouse(this.#id, event, this.#layout, this.#axis.unit),
     plotly_doubleclick: () => resetZoom(this.#id),
   });
-  #caption = el("figcaption");
+  #caption = el("figcaption", {}, "Reading…");
   #notes = el("div.notes");
   #reset = button("reset zoom", () => resetZoom(this.#id), { hidden: true });
   #sight = new IntersectionObserver((seen) => this.#see(seen.at(-1)), { rootMargin: "100px" });
   #isInSight = false;
   #subject;
   #axis = { unit: 1 };
+  #inView = {};
   #timeName = "";
   #drawnFor = "";
 
@@ -53,12 +56,11 @@ export class Chart {
     this.#id = this.#isSystem ? `system ${name}` : name;
     const known = () => ({ known: this.#traces.known });
     this.#lines = new Query(topic, (answer, question) => this.#take(answer, question), known);
-    const widen = () => change({ wide: view.wide === this.#id ? "" : this.#id });
-    const command = () => showCommand(name, this.#subject, zoomOf(this.#id));
+    const command = () => showCommand(name, this.#subject, this.#inView);
     const tools = [
       this.#reset,
       !this.#isSystem && button("command", command, { title: "The command that draws this" }),
-      button("⤢", widen, { "aria-label": `Enlarge ${name}`, title: "Enlarge" }),
+      enlarger(this.#id),
     ];
     const { node } = this.#canvas;
     Object.assign(node, { tabIndex: 0, role: "img", ariaLabel: `Chart of ${name}. ${HINT}` });
@@ -120,29 +122,36 @@ export class Chart {
       this.node.ariaBusy = true;
       return;
     }
-    const [traces, { axis: name, limit }] = [this.#traces.all, this.#lines.answer];
     const [marks, zoom] = [this.#marks.answer?.marks ?? [], zoomOf(this.#id)];
-    const isLog = view.log && !this.#isSystem;
-    const facts = JSON.stringify([this.#traces.known, marks, zoom, isLog, theme(), legend.stamp]);
+    const looks = [view.log, view.trim, theme(), legend.stamp];
+    const facts = JSON.stringify([this.#traces.known, marks, zoom, looks]);
     if (facts !== this.#drawnFor) {
       this.#drawnFor = facts;
-      const axis = axisOf(name, traces, this.#timeName);
-      this.#axis = axis;
-      this.#caption.textContent = traces.length ? axis.name : "No points to draw";
-      const own = this.#isSystem ? rankLegend(traces) : legend;
-      const range = (ends, place) => (ends ? { range: ends.map(place) } : { autorange: true });
-      await this.#canvas.draw([...seriesOf(traces, own, axis, isLog), ...markSeries(marks, axis)], {
-        xaxis: { type: "linear", ...range(zoom.x, (end) => end / axis.unit) },
-        yaxis: {
-          type: isLog ? "log" : "linear",
-          rangemode: this.#isSystem ? "tozero" : "normal",
-          ...range(zoom.y, (end) => (isLog ? Math.log10(end) : end)),
-        },
-        yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
-        shapes: rules(marks, axis, limit),
-      });
+      await this.#paint(this.#traces.all, marks, zoom);
     }
     this.node.ariaBusy = !isReady();
+  }
+
+  #paint(traces, marks, zoom) {
+    const { axis: name, limit } = this.#lines.answer;
+    const axis = axisOf(name, traces, this.#timeName);
+    const scale = this.#isSystem ? usageScale(traces, zoom.y, limit) : scaleFor(traces, zoom.y);
+    const legend = this.#isSystem ? rankLegend(traces) : this.#subject.legend;
+    [this.#axis, this.#inView] = [axis, { x: zoom.x, y: scale.range, isLog: scale.isLog }];
+    const caption = [axis.name, ...scale.remarks, limit && `the limit is ${measured(limit)}`];
+    this.#caption.textContent = traces.length ? caption.filter(Boolean).join(" · ") : "No points";
+    const range = (ends, place) => (ends ? { range: ends.map(place) } : { autorange: true });
+    const series = [...seriesOf(traces, legend, axis, scale.isLog), ...markSeries(marks, axis)];
+    return this.#canvas.draw(series, {
+      xaxis: { type: "linear", ...range(zoom.x, (end) => end / axis.unit) },
+      yaxis: {
+        type: scale.isLog ? "log" : "linear",
+        rangemode: this.#isSystem ? "tozero" : "normal",
+        ...range(scale.range, (end) => (scale.isLog ? Math.log10(end) : end)),
+      },
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+      shapes: rules(marks, axis, scale.limit),
+    });
   }
 }
 

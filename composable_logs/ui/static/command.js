@@ -28,7 +28,7 @@ function wordsFor(metric, question, { groups, words, over, singly }, zoom) {
   return [
     ["composable-logs", "plot", words, `--metric=${metric}`],
     each ? "--each" : grouping,
-    [option("smooth", 0), option("x", "step"), view.log && "--log-y"],
+    [option("smooth", 0), option("x", "step"), zoom.isLog && "--log-y"],
     zoom.x && ["--xlim", zoom.x.map(String)],
     zoom.y && ["--ylim", zoom.y.map(String)],
     runs.some((run) => run && run.status !== "finished") && "--unfinished",
@@ -50,6 +50,7 @@ function contentFor(metric, question, answer, zoom) {
   return [length > STYLES && el("p.warning", {}, crowd), code(command), copy];
 }
 
+/** `zoom` has the ranges `x` and `y` that are in view, if not all is, and `isLog`. */
 export async function showCommand(metric, { question, where }, zoom) {
   const answer = await ask("groups", { ...question, where });
   const dialog = el(

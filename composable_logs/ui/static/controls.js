@@ -59,6 +59,7 @@ export const curveControls = () => [
   smoothing(),
   choice("x", "Horizontal axis", { step: "steps", time: "time" }, { zoom: {} }),
   tickBox("log", "log"),
+  tickBox("trim", "hide outliers"),
 ];
 
 /** A row of controls, which is a control too. */

@@ -3,7 +3,7 @@
 import { exact } from "format";
 import { sweep } from "sweep";
 
-const CONDITION = /^([^=!<>]+)(!=|>=|<=|=|>|<)(.*)$/s;
+const CONDITION = /^([^=!<>]+)(!=|>=|<=|=|>|<)=?(.*)$/s;
 const COMPARISONS = {
   ">": (a, b) => a > b,
   "<": (a, b) => a < b,
@@ -19,19 +19,33 @@ const FACTS = new Map([
 
 const lower = (cell) => exact(cell).toLowerCase();
 
-const isEqual = (cell, text) =>
-  lower(cell) === lower(text) || (text !== "" && cell === Number(text));
+/** So that [64, 64] is [64,64], and ["a"] is [a]. */
+const bare = (cell) => lower(cell).replace(/["']|(?<=[,:]) /g, "");
+
+function isEqual(cell, text) {
+  if (cell === null) return ["null", "none"].includes(lower(text));
+  return bare(cell) === bare(text) || (text !== "" && cell === Number(text));
+}
 
 /** Spaces part the terms, except inside quotes and around a condition's sign. */
 function termsOf(text) {
-  const tight = text.replace(/("[^"]*")|\s*(!=|>=|<=|=|>|<|,)\s*/g, "$1$2");
-  return (tight.match(/("[^"]*"|\S)+/g) ?? []).map((term) => term.replaceAll('"', ""));
+  const tight = text.replace(/("[^"]*"|'[^']*')|\s*(!=|>=|<=|=|>|<|,)\s*/g, "$1$2");
+  const terms = tight.match(/("[^"]*"|'[^']*'|\S)+/g) ?? [];
+  return terms.map((term) => term.replace(/["']/g, ""));
 }
 
-function cellsOf(key) {
+/** The term that keeps the runs with such a param. */
+export function conditionFor([key, cell]) {
+  const term = `${key}=${exact(cell ?? "null").replace(/["']/g, "") || ","}`;
+  return /\s/.test(term) ? `"${term}"` : term;
+}
+
+function cellsOf(key, results) {
   if (sweep.keys.includes(key)) return (run) => [run.params.get(key)];
   const common = sweep.common.find(([name]) => name === key);
-  return FACTS.get(key) ?? (common && (() => [common[1]]));
+  const result = results.find(({ metric }) => metric === key);
+  const score = result && ((run) => [result.scores.get(run.name) ?? null]);
+  return FACTS.get(key) ?? (common ? () => [common[1]] : score);
 }
 
 function wordTest(term) {
@@ -51,20 +65,27 @@ function conditionTest(cells, sign, value) {
   return (run) => cells(run).some(holds) === (sign === "=");
 }
 
+function complaintAbout(key, sign, value, cells) {
+  if (!cells) {
+    const known = [...sweep.keys, ...FACTS.keys()].slice(0, 30).join(", ");
+    return `There is no param ${key}. Choose from: ${known}; or add a metric's column first.`;
+  }
+  if (sign in COMPARISONS) return Number.isNaN(Number(value)) && `${value} is not a number.`;
+  const all = [...sweep.runs.values()];
+  if (all.some(conditionTest(cells, "=", value))) return false;
+  const values = [...new Set(all.flatMap(cells))].slice(0, 12).map((cell) => cell ?? "null");
+  return `No run has ${key}=${value}. They have: ${values.join(", ") || "none"}.`;
+}
+
 /** Gives the runs that pass, the conditions that `--where` could take, and a complaint if any. */
-export function filtered(text) {
+export function filtered(text, results) {
   const found = { runs: [...sweep.runs.values()], where: [], complaint: "" };
   for (const term of termsOf(text)) {
     const [, key, sign, value] = term.match(CONDITION) ?? [];
-    const cells = key && cellsOf(key);
-    if (key && !cells) {
-      const known = [...sweep.keys, ...FACTS.keys()].slice(0, 30).join(", ");
-      found.complaint = `There is no param ${key}. Choose from: ${known}.`;
-    } else if (sign in COMPARISONS && Number.isNaN(Number(value))) {
-      found.complaint = `${key}${sign} needs a number, not ${value}.`;
-    }
+    const cells = key && cellsOf(key, results);
     if (cells && value === "") continue; // still being typed
-    if (cells && sign === "=") found.where.push(term);
+    if (key) found.complaint ||= complaintAbout(key, sign, value, cells);
+    if (cells && sign === "=") found.where.push(`${key}=${value}`);
     found.runs = found.runs.filter(cells ? conditionTest(cells, sign, value) : wordTest(term));
   }
   return found;

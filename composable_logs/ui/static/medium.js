@@ -3,7 +3,7 @@
 import { Canvas } from "canvas";
 import { arrange, el } from "dom";
 import { count, exact, measured } from "format";
-import { code, showNotes, table } from "parts";
+import { code, enlarger, showNotes, table } from "parts";
 import { Query } from "query";
 import { styleAt, theme } from "theme";
 import { changeEntry, view } from "view";
@@ -52,12 +52,13 @@ export class Medium {
       const { value, max } = this.#slider;
       changeEntry("at", name, value === max ? undefined : Number(value));
     };
-    const top = el("header", {}, el("h3", {}, name), this.#step);
+    const top = el("header", {}, el("h3", {}, name), this.#step, enlarger(`medium ${name}`));
     const parts = [top, this.#content, this.#slider, this.#notes];
     this.node = el("figure.card", { "data-medium": name }, parts);
   }
 
   update({ run, stamp }) {
+    this.node.classList.toggle("wide", view.wide === `medium ${this.#name}`);
     const index = view.at[this.#name];
     this.#query.want(
       { run, name: this.#name, index: Number.isInteger(index) ? index : null },
@@ -73,7 +74,7 @@ export class Medium {
   #take(answer) {
     showNotes(this.#notes, [answer]);
     if (answer.error) return;
-    this.#step.textContent = `${answer.axis} ${count(answer.step)}`;
+    this.#step.textContent = `${answer.axis} ${count(answer.step)} · ${count(answer.index + 1)} of ${count(answer.count)}`;
     Object.assign(this.#slider, { max: answer.count - 1, hidden: answer.count < 2 });
     this.#slider.ariaValueText = this.#step.textContent;
     this.#slider.value = view.at[this.#name] ?? answer.index;

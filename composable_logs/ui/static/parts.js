@@ -1,9 +1,9 @@
 // Small pieces that several pages show.
 
-import { el, redraw } from "dom";
+import { button, el, redraw } from "dom";
 import { counted, exact } from "format";
 import { styleAt } from "theme";
-import { pageOf } from "view";
+import { change, pageOf, view } from "view";
 
 export const runLink = (name, text = name) => el("a", { href: pageOf(name), title: name }, text);
 
@@ -15,6 +15,13 @@ export const section = (title, ...content) =>
   el("section.part", {}, el("h2", {}, title), ...content);
 
 export const code = (text) => el("pre", { tabIndex: 0 }, text);
+
+/** The button that gives a card the whole width, and takes it away again. */
+export const enlarger = (id) =>
+  button("⤢", () => change({ wide: view.wide === id ? "" : id }), {
+    "aria-label": `Enlarge ${id}`,
+    title: "Enlarge",
+  });
 
 export function swatch(place) {
   const { color, dash } = styleAt(place);

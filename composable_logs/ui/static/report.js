@@ -9,6 +9,8 @@ const WORDS = {
   medium: ["run", "name"],
 };
 
+const SINGLY = "A report has the means of whole groups only, so these runs are drawn singly.";
+
 /** Answers as the server would, as far as that takes no computing. */
 export class Report {
   #answers = new Map();
@@ -45,15 +47,23 @@ export class Report {
     return {
       ...all,
       singly,
+      notes: singly && !each ? [SINGLY] : all.notes,
       groups: singly ? singles.map((run) => ({ label: run, runs: [run] })) : touched,
       words: [...all.words, ...only],
     };
   }
 
+  /** A run that the chart of all runs leaves out has one of its own. */
   #chart(question) {
     const { groups, singly } = this.#groups(question);
-    const [chart] = this.#find("chart", question.metric, singly);
     const wanted = new Set(groups.flatMap((group) => group.runs));
-    return { ...chart, traces: chart.traces?.filter((trace) => wanted.has(trace.name)) };
+    const own = this.#answers.get(JSON.stringify(["chart", question.metric, ...wanted]));
+    const [chart] = own ?? this.#find("chart", question.metric, singly);
+    if (chart.error) return chart;
+    return {
+      ...chart,
+      traces: chart.traces.filter((trace) => wanted.has(trace.name)),
+      notes: chart.noted.flatMap(([name, notes]) => (wanted.has(name) ? notes : [])),
+    };
   }
 }

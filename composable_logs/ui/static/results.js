@@ -22,14 +22,20 @@ export class Results {
     this.#onChange = onChange;
   }
 
-  /** Each has an `id`, a `title`, its `scores` by run name, and the `answer` they came in. */
+  /** Each has an `id`, a `metric`, a `title`, its `scores` by run name, and the `answer` they came in. */
   of(ids) {
     const stamp = stampOf([...sweep.runs.values()]);
     return ids.map((id) => {
       const query = remembered(this.#queries, id, () => new Query("scores", this.#onChange));
       query.want(partsOf(id), stamp);
       const { answer } = query;
-      return { id, title: titleOf(partsOf(id)), scores: new Map(answer?.scores), answer };
+      return {
+        id,
+        ...partsOf(id),
+        title: titleOf(partsOf(id)),
+        scores: new Map(answer?.scores),
+        answer,
+      };
     });
   }
 }

@@ -7,25 +7,24 @@ import { styleAt, theme } from "theme";
 import { pageOf, view } from "view";
 
 const LONGEST_LABEL = 18;
-const MOST_TICKS = 8;
+const MOST_COLUMNS = 6;
 
 const label = (cell) => {
   const text = cell === null ? "(not set)" : exact(cell);
   return literal(text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL)}…` : text);
 };
 
-/** Numbers lie where they belong, on a log axis if they span much. Other values get a column each. */
+/** Many numbers lie where they belong, on a log axis if they span much. Others get a column each. */
 function axisFor(cells) {
   const values = [...new Set(cells)].sort(order);
-  const ticks = (tickvals) => ({ tickvals, ticktext: values.map(label) });
-  if (values.every((value) => typeof value === "number")) {
+  if (values.length > MOST_COLUMNS && values.every((value) => typeof value === "number")) {
     const type = values[0] > 0 && values.at(-1) / values[0] >= 20 ? "log" : "linear";
-    const few = values.length <= MOST_TICKS ? ticks(values) : {};
-    return [cells, { type, exponentformat: "e", ...few }];
+    return [cells, { type, exponentformat: "e", minorloglabels: "complete" }];
   }
+  const ticks = { tickvals: [...values.keys()], ticktext: values.map(label) };
   const spread = (place) => (((place * 0.618) % 1) - 0.5) * 0.3;
   const x = cells.map((cell, place) => values.indexOf(cell) + spread(place));
-  return [x, { type: "linear", range: [-0.5, values.length - 0.5], ...ticks([...values.keys()]) }];
+  return [x, { type: "linear", range: [-0.5, values.length - 0.5], ...ticks }];
 }
 
 export class Scatter {
@@ -58,7 +57,10 @@ export class Scatter {
       describe: (at) => [scored[at].name, `${this.#key}=${exact(cells[at])}`, measured(y[at])],
       open: (at) => location.assign(pageOf(scored[at].name)),
     };
-    const yaxis = { type: view.log ? "log" : "linear", fixedrange: true };
+    const yaxis = {
+      type: view.log && y.every((value) => value > 0) ? "log" : "linear",
+      fixedrange: true,
+    };
     this.#canvas.draw([points], { xaxis: { ...xaxis, fixedrange: true }, yaxis });
   }
 

@@ -1,7 +1,7 @@
 // Turning a chart's traces and marks into what Plotly draws.
 
 import { remembered } from "dom";
-import { count, counted, measured } from "format";
+import { counted, measured } from "format";
 import { ink, STYLES, styleAt } from "theme";
 import { column } from "traces";
 import { pageOf } from "view";
@@ -61,12 +61,13 @@ function looksOf(kind, place, isCrowded) {
     return { mode: "none", fill: "toself", fillcolor: `${color}${isCrowded ? "10" : "2b"}` };
   }
   if (kind === "dot") return { mode: "markers", marker: { color, size: 5 } };
-  const isFaint = kind === "tail" || isCrowded;
+  if (kind === "break") return { mode: "markers", marker: { color, size: 9, symbol: "x" } };
+  const isFaint = kind === "tail" || kind === "whisker" || isCrowded;
   const line = { color, dash: isCrowded ? "solid" : dash, width: isFaint ? 1 : 1.7 };
   return { mode: "lines", line, opacity: isFaint ? 0.6 : 1 };
 }
 
-function hovering(bundle, legend, axis) {
+function hovering(kind, bundle, legend, axis) {
   return {
     describe(index) {
       const [{ role, name, count: runs }, [x, y, low, high]] = bundle.at(index);
@@ -76,7 +77,8 @@ function hovering(bundle, legend, axis) {
         role === "mean" ? `${label}, ${counted(runs, "run")}` : name,
         role !== "mean" && label !== name && label,
         `${measured(y)}${band}`,
-        `at ${count(x / axis.unit)} ${axis.short}`,
+        `at ${axis.spell(x)}`,
+        kind === "break" && "NaN or infinite after this",
       ];
     },
     open(index) {
@@ -101,7 +103,11 @@ export function seriesOf(traces, legend, axis, isLog) {
     for (const [row, value] of y.entries()) {
       const isAlone = isShown(value) && !isShown(y[row - 1]) && !isShown(y[row + 1]);
       if (isAlone) bundle("dot").add(trace, [x[row]], [value], row);
+      const breaks = row + 1 < y.length && !Number.isFinite(y[row + 1]) && trace.role !== "rank";
+      if (breaks && isShown(value)) bundle("break").add(trace, [x[row]], [value], row);
     }
+    if (trace.width === 4 && x.length === 1)
+      bundle("whisker").add(trace, ...outline(trace, x, floor));
   }
   const isCrowded = traces.filter(({ role }) => role !== "tail").length > STYLES;
   return [...bundles.values()]
@@ -111,7 +117,7 @@ export function seriesOf(traces, legend, axis, isLog) {
       x: bundle.x,
       y: bundle.y,
       ...looksOf(kind, place, isCrowded),
-      ...(kind === "band" ? {} : hovering(bundle, legend, axis)),
+      ...(kind === "band" || kind === "whisker" ? {} : hovering(kind, bundle, legend, axis)),
     }));
 }
 

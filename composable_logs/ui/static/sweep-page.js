@@ -35,6 +35,7 @@ function summary(runs, chosen) {
 export class SweepPage {
   #refresh = () => this.#isOpen && this.update();
   #isOpen = true;
+  #lastLegend;
   #metrics = new Query("metrics", this.#refresh);
   #groups = new Query("groups", this.#refresh);
   #results = new Results(this.#refresh);
@@ -72,7 +73,8 @@ export class SweepPage {
   }
 
   update() {
-    const { runs, where, complaint } = filtered(view.filter);
+    const columns = this.#results.of(view.column);
+    const { runs, where, complaint } = filtered(view.filter, columns);
     const chosen = selected(runs);
     const names = chosen.length === sweep.runs.size ? null : chosen.map((run) => run.name);
     const some = (keys) => (keys.length ? keys : null);
@@ -80,9 +82,9 @@ export class SweepPage {
     const stamp = stampOf(chosen);
     this.#groups.want(question, `${sweep.listing} ${chosen.map((run) => run.tags)}`);
     this.#metrics.want({ runs: names }, stamp);
-    const legend = sweepLegend(this.#groups);
+    const legend = sweepLegend(this.#groups, this.#lastLegend);
+    this.#lastLegend = legend;
     const metrics = this.#metrics.answer?.metrics ?? [];
-    const columns = this.#results.of(view.column);
 
     for (const one of Object.values(this.#bars)) one.update();
     offerResults(this.#column, metrics, "Add a column…");

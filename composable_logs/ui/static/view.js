@@ -23,6 +23,7 @@ const DEFAULTS = {
   smooth: 0,
   x: "step",
   log: false,
+  trim: false,
   wide: "",
   zoom: {},
   at: {},

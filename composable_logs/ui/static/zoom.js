@@ -23,8 +23,7 @@ function short([low, high]) {
 
 export function zoomOf(id) {
   const { x, y } = view.zoom[id] ?? {};
-  const fitsAxis = isRange(y) && !(view.log && y[0] <= 0);
-  return { x: isRange(x) ? x : undefined, y: fitsAxis ? y : undefined };
+  return { x: isRange(x) ? x : undefined, y: isRange(y) ? y : undefined };
 }
 
 export const resetZoom = (id) => changeEntry("zoom", id, undefined);
