@@ -51,8 +51,8 @@ class MetricReader:
             raise ConfigError(f"no run has the metric {metric!r}. {hint}")
         if restarted:
             warn(
-                f"the steps of {metric} go back in {few(restarted)}. If that is a second training, or "
-                "a count that starts again, the two are mixed: they are read in step order, and averaged at the same step"
+                f"the steps of {metric} go back in {few(restarted)}. If that is a second training, "
+                "the two are mixed: they are read in step order, and averaged at the same step"
             )
         if lacking:
             hint = f". If they have it under another name, give an alias, OLD={metric}. "
@@ -136,7 +136,7 @@ def _restart(series: Series) -> str | None:
 
 
 def _may_be_two_trainings(entry: Entry, series: Series) -> bool:
-    """A table's rows may be in any order. In a run of ours, results may be added for early steps."""
+    """A table's rows may be in any order. A run of ours may get results for early steps."""
     if entry.manifest is None:
         return entry.path.is_dir()
     stays = np.count_nonzero(np.diff(series.steps) == 0)

@@ -109,7 +109,7 @@ def _chosen(wanted: Sequence[str], known: list[str]) -> list[str]:
 def _run(
     answers: _Answers, viewer: Viewer, run: str, drawn: dict[str, set[str]], settings: Settings
 ) -> list[str]:
-    """Returns the names of its media. `drawn` has the runs in each metric's chart of single runs."""
+    """Returns the names of its media. `drawn` has the runs that each metric's chart has."""
     try:
         facts = viewer.answer("run", {"run": run})
     except (LoggingError, OSError) as error:

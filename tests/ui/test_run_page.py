@@ -94,8 +94,9 @@ def test_system_metrics_are_drawn_with_their_limit(page, viewer):
     page.goto(viewer() + "#run=r")
     (line,) = until(lambda: lines(page, "system memory_gib", "rank"))
     assert dict(line) == pytest.approx(samples["memory_gib"].to_dict())
-    limit = "document.querySelector('[data-chart$=memory_gib] .plot').layout.shapes[0].y0"
-    assert page.evaluate(limit) == pytest.approx(samples["memory_limit_gib"].iloc[-1])
+    caption = page.locator("[data-chart$=memory_gib] figcaption").inner_text()
+    limit = float(caption.partition("the limit is ")[2])
+    assert limit == pytest.approx(samples["memory_limit_gib"].iloc[-1], rel=1e-4)
 
 
 def test_an_address_of_a_run_that_is_gone(page, viewer):
