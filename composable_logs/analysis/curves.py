@@ -8,7 +8,6 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from composable_logs.analysis.comparison import Comparison, axis_of, unequal_lengths
@@ -162,6 +161,8 @@ def _smoothed(values: Floats, smooth: float) -> Floats:
     """It looks only back. A NaN stays a gap, and spares the points after it."""
     if smooth in (0, 1):
         return values
+    import pandas as pd
+
     column = pd.Series(np.where(is_finite := np.isfinite(values), values, np.nan))
     if smooth < 1:
         means = column.ewm(alpha=1 - smooth, ignore_na=True).mean()

@@ -26,6 +26,7 @@ from composable_logs.readers.growing import Bookmark, GrowingJournal, GrowingRun
 from composable_logs.run.ranks import ranks_in
 
 _MOST_BYTES = 400 << 20
+_BYTES_A_HEAD = 500
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Feeds(MetricReader):
         self._shelf = Shelf[_Read](_MOST_BYTES)
         self._names: dict[tuple[Path, str], _Read] = {}
         self._journals: dict[tuple[Path, int], GrowingJournal] = {}
+        self._histories = Shelf[History](_MOST_BYTES // 8)
         #: Steps and wall times are mostly the same for a run's metrics, and steps for its seeds.
         self._columns: WeakValueDictionary[Hashable, NDArray[Any]] = WeakValueDictionary()
         #: Those of the question that is being answered.
@@ -95,12 +97,16 @@ class Feeds(MetricReader):
         return GrowingRun(entry.path, entry.manifest, rank, history, self._bookmarks)
 
     def _history(self, entry: Entry, rank: int) -> History:
-        """The heads of a journal's entries are kept only while its job runs."""
+        """While a job runs, its journal is scanned on from where it had got to."""
         assert entry.manifest is not None
-        journal = self._journals.pop((entry.path, rank), GrowingJournal())
-        if entry.status == "running":
-            self._journals[entry.path, rank] = journal
-        return journal.history(entry.path, entry.manifest, rank)
+        if (history := self._histories.get(key := (entry.path, rank, self.version(entry)))) is None:
+            journal = self._journals.pop((entry.path, rank), GrowingJournal())
+            history = journal.history(entry.path, entry.manifest, rank)
+            if entry.status == "running":
+                self._journals[entry.path, rank] = journal
+            else:
+                self._histories.put(key, history, size=_BYTES_A_HEAD * (len(history.written) + 4))
+        return history
 
     def _read_names(self, entry: Entry) -> Names:
         found = Names()

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 from numpy.typing import NDArray
 
 _Item = TypeVar("_Item")
-#: What an item is taken to cost besides its arrays.
 _OVERHEAD = 2000
 
 
@@ -16,7 +15,9 @@ class Shelf(Generic[_Item]):
 
     def __init__(self, most_bytes: int) -> None:
         self._room = most_bytes
-        self._items: OrderedDict[Hashable, tuple[_Item, Sequence[NDArray[Any]]]] = OrderedDict()
+        self._items: OrderedDict[Hashable, tuple[_Item, Sequence[NDArray[Any]], int]] = (
+            OrderedDict()
+        )
         self._uses: Counter[int] = Counter()
 
     def get(self, key: Hashable) -> _Item | None:
@@ -25,11 +26,14 @@ class Shelf(Generic[_Item]):
         self._items.move_to_end(key)
         return self._items[key][0]
 
-    def put(self, key: Hashable, item: _Item, arrays: Sequence[NDArray[Any]] = ()) -> _Item:
+    def put(
+        self, key: Hashable, item: _Item, arrays: Sequence[NDArray[Any]] = (), size: int = _OVERHEAD
+    ) -> _Item:
+        """`size` is what the item takes besides its arrays."""
         if key in self._items:
             self._drop(key)
-        self._items[key] = item, arrays
-        self._room -= _OVERHEAD
+        self._items[key] = item, arrays, size
+        self._room -= size
         for array in arrays:
             self._room -= 0 if self._uses[id(array)] else array.nbytes
             self._uses[id(array)] += 1
@@ -38,8 +42,9 @@ class Shelf(Generic[_Item]):
         return item
 
     def _drop(self, key: Hashable) -> None:
-        self._room += _OVERHEAD
-        for array in self._items.pop(key)[1]:
+        _, arrays, size = self._items.pop(key)
+        self._room += size
+        for array in arrays:
             self._uses[id(array)] -= 1
             if not self._uses[id(array)]:
                 del self._uses[id(array)]

@@ -20,7 +20,7 @@ from composable_logs.ui.traces import Trace, TraceSender
 MOST_STRETCHES = 512
 _LEAST_STRETCHES = 16
 #: The stretches of all of a chart's lines together. Each gives up to three points or so.
-_BUDGET = 16_384
+_BUDGET = 8192
 _MOST_BYTES = 64 << 20
 
 

@@ -5,11 +5,8 @@ import { conditionFor } from "filter";
 import { count, exact } from "format";
 import { swatch } from "parts";
 import { sweep } from "sweep";
-import { STYLES, theme } from "theme";
+import { COLOURS, STYLES, theme } from "theme";
 import { link, pageOf, view } from "view";
-
-/** Up to so many single runs have a style each. More of them take that of their group. */
-const MOST_SINGLES = 7;
 
 export const alone = (names) => names.map((name) => ({ label: name, runs: [name] }));
 
@@ -35,7 +32,8 @@ function styled(groups, way) {
     for (const run of group.runs) memory.places.set(run, places.get(group));
   }
   memory.drawn = new Set(groups.flatMap((group) => group.runs));
-  return groups.map((group) => ({ ...group, place: places.get(group) }));
+  const styles = groups.length > STYLES ? COLOURS : STYLES; // in a crowd, dashes are only noise
+  return groups.map((group) => ({ ...group, place: places.get(group) % styles }));
 }
 
 /** The only group that is selected is told from the runs that are not. */
@@ -69,7 +67,7 @@ export function sweepLegend(query, last) {
   if (!query.answer || !query.isCurrent) return { ...(last ?? legendOf([])), isCurrent: false };
   const { groups = [], singly } = query.answer;
   const names = groups.flatMap((group) => group.runs);
-  const isSingly = singly || (view.each && names.length <= MOST_SINGLES);
+  const isSingly = singly || (view.each && names.length <= COLOURS); // else, by group
   const way = JSON.stringify(isSingly || [view.by, view.over]);
   return legendOf(styled(isSingly ? alone(names) : groups, way), { opensRuns: true });
 }
@@ -91,7 +89,7 @@ export function showLegend(node, { groups, stamp }) {
     });
   };
   const isCrowded = groups.length > STYLES;
-  const advice = `${count(groups.length)} settings share ${STYLES} styles. Point at a curve to see \
+  const advice = `${count(groups.length)} settings share ${COLOURS} colours. Point at a curve to see \
 its name, or group by a param.`;
   redraw(node, [stamp, theme()], () =>
     isCrowded ? el("span.quiet", {}, advice) : groups.map(entry),

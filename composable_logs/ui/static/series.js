@@ -63,7 +63,7 @@ function looksOf(kind, place, isCrowded) {
   if (kind === "dot") return { mode: "markers", marker: { color, size: 5 } };
   if (kind === "break") return { mode: "markers", marker: { color, size: 9, symbol: "x" } };
   const isFaint = kind === "tail" || kind === "whisker" || isCrowded;
-  const line = { color, dash: isCrowded ? "solid" : dash, width: isFaint ? 1 : 1.7 };
+  const line = { color, dash, width: isFaint ? 1 : 1.7 };
   return { mode: "lines", line, opacity: isFaint ? 0.6 : 1 };
 }
 
@@ -94,7 +94,7 @@ export function seriesOf(traces, legend, axis, isLog) {
   const floor = isLog ? leastAboveZero(traces) : -Infinity;
   const isShown = (value) => Number.isFinite(value) && value >= floor;
   for (const trace of traces) {
-    const place = (legend.places.get(trace.name) ?? 0) % STYLES;
+    const place = legend.places.get(trace.name) ?? 0;
     const bundle = (kind) =>
       remembered(bundles, `${kind} ${place}`, () => [kind, place, new Bundle()])[2];
     const [x, y] = [column(trace, 0).map((value) => value / axis.unit), column(trace, 1)];

@@ -44,7 +44,7 @@ export class SweepPage {
   #scatters = new Cards((key) => new Scatter(key));
   #column = el("select", { "aria-label": "Add a column" });
   #result = el("select", { "aria-label": "Result" });
-  #filter = textBox("filter", "Filter runs", "Filter, as in: lr>0.001 status=running -debug");
+  #filter = textBox("filter", "Filter runs", "Filter: lr>0.001 -debug");
   #means = meanControls();
   #bars = {
     filter: bar([this.#filter, { node: this.#column }]),

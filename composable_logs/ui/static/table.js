@@ -55,7 +55,6 @@ function columnsFor(runs, results) {
 
 /** A run with no value comes last in both directions, and so does a result that is no number. */
 function sorted(runs, column) {
-  if (!column) return runs;
   const lacks = (value) => (value ?? null) === null || (column.isResult && !Number.isFinite(value));
   return runs.toSorted((one, other) => {
     const [a, b] = [column.value(one), column.value(other)];
@@ -136,7 +135,7 @@ export class RunTable {
       el("th.pick", {}, this.#all),
       columns.map(heading),
     ]);
-    const column = columns.find(({ id }) => id === view.sort);
+    const column = columns.find(({ id }) => id === view.sort) ?? columns[0];
     const rows = sorted(runs, column)
       .slice(0, this.#limit)
       .map((run) => {

@@ -13,6 +13,7 @@ const root = document.documentElement;
 
 /** How many curves can be told apart. */
 export const STYLES = INKS.light.series.length * DASHES.length;
+export const COLOURS = INKS.light.series.length;
 
 export const theme = () => root.dataset.theme;
 
