@@ -40,6 +40,8 @@ CLICK = f"""async ([name, kind, count]) => {{
 }}"""
 LAST_STEP = """step => document.querySelector(".plot").data.some((one) => one.x.includes(step))"""
 
+ask = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
 
 def open_run(root, number):
     params = {"lr": (1 + number // SEEDS) / 1000, "seed": number % SEEDS}
@@ -124,12 +126,21 @@ def ours(browser, root, runs, records):
     return found
 
 
+def served(root, runs):
+    """With no browser, as TensorBoard is timed: from the start until the answer has been read."""
+    start = time.perf_counter()
+    with server("composable_logs.cli", "ui", root, "--port", 0) as process:
+        question = json.dumps({"metric": TAG, "each": True}).encode()
+        answer = json.load(ask(process.stdout.readline().strip() + "ask/chart", question))
+        assert len(answer["traces"]) == runs
+        return time.perf_counter() - start
+
+
 def tensorboard(root, runs, records):
     """From its start until one request gives the tag of every run, up to the last step."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     base = f"http://127.0.0.1:{port}/data/plugin"
-    ask = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     start = time.perf_counter()
     options = "--logdir", root, "--host", "127.0.0.1", "--port", port
     with server("tensorboard.main", *options) as process:
@@ -173,11 +184,16 @@ def main(runs=1000, records=10_000, keep=None):
             row("the server's peak MB, after all ten metrics", "memory", 1000),
         ]
         table([f"{runs:,} runs of {records:,} records", "Seconds", "Aim, at most"], rows)
+        as_json = [served(root, runs) for _ in range(3)]
         seconds, megabytes = tensorboard(root, runs, records)
-    whole = [found["whole"] for found in rounds]
-    times = seconds / np.median(whole)
+
+    def against(title, values):
+        times = seconds / np.median(values)
+        return title, spread(values), f"{times:.1f}", f"10: {verdict(times, 10)}"
+
     rows = [
-        ("ours, drawn in the browser", spread(whole), f"{times:.0f}", f"10: {verdict(times, 10)}"),
+        against("ours, served as JSON", as_json),
+        against("ours, drawn in the browser", [found["whole"] for found in rounds]),
         (f"TensorBoard, served as JSON, in {megabytes:,.0f} MB", f"{seconds:.0f}", 1, ""),
     ]
     table(

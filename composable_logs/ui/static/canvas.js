@@ -6,7 +6,7 @@ import { ink } from "theme";
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, typesetMath: false };
 let loading = null;
 
-/** Plotly is large, so it is fetched after the table is on screen, while the runs are read. */
+/** Plotly is large, so it is fetched only while the server works on the first chart. */
 export function loadPlotly() {
   loading ??= new Promise((onload, onerror) => {
     document.head.append(el("script", { src: import.meta.resolve("plotly"), onload, onerror }));

@@ -1,6 +1,6 @@
 // One chart, which keeps itself up to date while it is in sight.
 
-import { Canvas } from "canvas";
+import { Canvas, loadPlotly } from "canvas";
 import { showCommand } from "command";
 import { button, el } from "dom";
 import { count, measured } from "format";
@@ -95,6 +95,7 @@ export class Chart {
     const asked = this.#isSystem ? { name: this.#name } : own;
     this.#lines.want({ ...question, ...asked, window: zoom.x }, stamp);
     if (marked) this.#marks.want({ run: marked, metric: this.#name, x }, stamp);
+    loadPlotly();
     this.#draw();
   }
 

@@ -1,6 +1,5 @@
 // The frame around the pages, and which page is open.
 
-import { loadPlotly } from "canvas";
 import { ComparePage } from "compare-page";
 import { arrange, button, el, redraw } from "dom";
 import { noRuns, noSuchRun, waiting } from "empty-page";
@@ -64,7 +63,6 @@ function update() {
   const error = sweep.trouble && `${sweep.trouble} What is shown may be out of date.`;
   showNotes(notes, [{ error, notes: sweep.listing_notes }], { atMost: 1 });
   open.page.update();
-  if (sweep.runs.size) requestAnimationFrame(() => setTimeout(loadPlotly));
 }
 
 const switchTheme = button("◐", startTheme(update), { "aria-label": "Switch light and dark" });
