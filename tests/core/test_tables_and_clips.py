@@ -1,5 +1,6 @@
 import io
 import math
+import shutil
 import wave
 
 import numpy as np
@@ -122,3 +123,18 @@ def test_they_read_back_and_are_rewound():
     assert page.count("<tr>") == 3 and not {"<b>", "<em>", "<li>"} & {
         *page.replace(">", "> ").replace("<", " <").split()
     }
+
+
+def test_a_stored_run_with_them_and_with_system_metrics_opens_and_resumes():
+    """Never write the fixture again: add another."""
+    path = shutil.copytree(support.ROOT / "tests/fixtures/format-2-media", "logs/run")
+    with support.manager("jsonl", "tensorboard", resume=path) as log:
+        assert log.restore_data() == (1, 1, 0)
+        log.log({"loss": 0.25}, 2)
+    assert support.points(path) == {"loss": [(1, 0.5), (2, 0.25)]}
+    for source in (None, "jsonl"):
+        clip, sound, rows = (run := cl.load_run(path, source)).media.value
+        assert played(clip.gif)[0][..., 0].ravel().tolist() == [*range(60)]
+        assert heard(sound.wav) == ([[1], [-2], [3]], 8000)
+        assert (rows.columns, rows.rows) == (["n", "word"], [[1, "é"], [None, "b"]])
+    assert run.system[run.system.name == "memory_gib"].step.tolist() == [0, 1]
