@@ -21,7 +21,7 @@ function layoutWith({ xaxis, yaxis, ...rest }) {
   const { text, grid } = ink();
   const axis = { gridcolor: grid, zeroline: false, automargin: true, exponentformat: "SI" };
   return {
-    margin: { l: 46, r: 12, t: 6, b: 24 },
+    margin: { l: 46, r: 12, t: 10, b: 24 },
     font: { family: "system-ui, sans-serif", size: 11, color: text },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",

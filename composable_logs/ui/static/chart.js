@@ -111,7 +111,9 @@ export class Chart {
 
   #take(answer, question) {
     this.#traces.take(answer.traces ?? []);
-    this.#timeName = this.#isSystem ? "time in the run" : question.x === "time" && "training time";
+    this.#timeName = this.#isSystem
+      ? "time since the run began"
+      : question.x === "time" && "training time";
     showNotes(this.#notes, [answer], { atMost: 0 });
     return this.#draw();
   }
