@@ -13,7 +13,8 @@ from composable_logs.analysis.entry import Entry, rank
 from composable_logs.analysis.index import Listing, Places, settle
 from composable_logs.analysis.selecting import matching
 from composable_logs.core.confinement import is_within, outside
-from composable_logs.core.errors import LoggingError, collecting
+from composable_logs.core.errors import LoggingError, collecting, few
+from composable_logs.external.finding import passed_over
 from composable_logs.external.patterns import Patterns
 from composable_logs.external.run import ExternalRun
 from composable_logs.journal.history import DIR_NAME
@@ -82,10 +83,17 @@ class Catalog:
             try:
                 with collecting() as notes:
                     places = Places.under(self.roots, may_be_empty=True)
-                return places, [*missing, *notes]
+                return places, [*missing, *notes, *self._passed_over(places)]
             except (LoggingError, OSError) as error:
                 trouble = str(error)
         return Places({}, {}, self.roots[0]), [*missing, trouble]
+
+    def _passed_over(self, places: Places) -> list[str]:
+        """Baselines in CSV files would otherwise vanish in silence when our first run begins."""
+        taken = {*places.ours, *places.others}
+        names = [places.name_of(path) for root in self.roots for path in passed_over(root, taken)]
+        rule = "A CSV file needs a column such as step, and among runs of this library it must be"
+        return [f"not read as runs: {few(names)}. {rule} given as a root"] if names else []
 
     def _look(self, places: Places, path: Path) -> _Seen:
         """The same object as before, if nothing has changed."""

@@ -124,7 +124,8 @@ def _points(
     if spoilt:
         warn(f"{metric} is at times NaN or infinite in {few(spoilt)}. There the curve has a gap")
     if stepless:
-        warn(f"{few(stepless)} have only a final {metric}, with no steps, and so no curve")
+        what = f"only a final {metric}, or all of it at step 0"
+        warn(f"{few(stepless)} have {what}, and so no curve")
     if timeless:
         warn(f"points of {metric} whose time is not known are left out, in {few(timeless)}")
 

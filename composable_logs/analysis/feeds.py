@@ -113,8 +113,13 @@ class Feeds(MetricReader):
         try:
             if isinstance(entry.origin, ExternalRun):
                 found = names_of(self._all_of(entry, entry.origin))
-            for rank in (0, *ranks_in(entry.path)) if entry.manifest else ():
+            ranks = (0, *ranks_in(entry.path)) if entry.manifest else ()
+            for rank in ranks:
                 found |= self.open(entry, rank).names()
+            if len(ranks) > 1:
+                warn(
+                    "where several ranks logged a name, only the lowest is shown. load_run has all"
+                )
         except (LoggingError, OSError) as error:
             warn(f"the run {entry.name} cannot be read: {error}")
         alias = self.listing.aliases

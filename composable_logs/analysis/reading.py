@@ -139,7 +139,7 @@ def _may_be_two_trainings(entry: Entry, series: Series) -> bool:
     """A table's rows may be in any order. A run of ours may get results for early steps."""
     if entry.manifest is None:
         return entry.path.is_dir()
-    stays = np.count_nonzero(np.diff(series.steps) == 0)
+    stays = int(np.count_nonzero(np.diff(series.steps) == 0))
     return len(np.unique(series.steps)) + stays < len(series.steps)
 
 

@@ -47,7 +47,8 @@ def warn(message: str) -> None:
 @contextmanager
 def collecting() -> Iterator[list[str]]:
     """This thread's warnings go into a list, each once, and are not shown."""
-    token = _collected.set(notes := [])
+    notes: list[str] = []
+    token = _collected.set(notes)
     try:
         yield notes
     finally:

@@ -1,7 +1,7 @@
 """Telling which tool wrote a directory, and finding all such under a root."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -66,6 +66,22 @@ def _may_be_a_run(look: Callable[[], object]) -> bool:
         return True
 
 
+def passed_over(root: Path, taken: Container[Path]) -> Iterator[Path]:
+    """The CSV files that are no part of a run that was `taken`."""
+    for directory, folders, names in os.walk(root):
+        place = Path(directory)
+        if place in taken or not _OUR_FILES.isdisjoint([*names, *folders]):
+            folders.clear()
+            continue
+        folders[:] = [f for f in sorted(folders) if f[0] != "." and place / f not in taken]
+        tables = (place / name for name in sorted(names) if _is_a_table(name) and name[0] != ".")
+        yield from (path for path in tables if path not in taken)
+
+
+def _is_a_table(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv"))
+
+
 def runs_at(path: Path) -> list[ExternalRun]:
     """A directory is one run or none. A file may hold several."""
     if path.is_dir():
@@ -128,7 +144,7 @@ def _sources(
 
 
 def _plain_files(directory: Path, names: Sequence[str]) -> Iterator[Path]:
-    paths = (directory / name for name in names if name.lower().endswith((".csv", ".tsv")))
+    paths = (directory / name for name in names if _is_a_table(name))
     return (path for path in paths if _may_be_a_run(partial(_start, path, is_header)))
 
 

@@ -15,12 +15,14 @@ from composable_logs.core.shelf import Shelf
 from composable_logs.ui.grouping import Grouper
 from composable_logs.ui.questions import Answer, Chart
 from composable_logs.ui.sweep import Sweep
-from composable_logs.ui.traces import Trace, TraceSender
+from composable_logs.ui.traces import Role, Trace, TraceSender
 
 MOST_STRETCHES = 512
 _LEAST_STRETCHES = 16
 #: The stretches of all of a chart's lines together. Each gives up to three points or so.
 _BUDGET = 8192
+#: A mean that begins later than this share of its end leaves much of its runs out.
+_LATE_START = 0.1
 _MOST_BYTES = 64 << 20
 
 
@@ -87,12 +89,25 @@ class Charts:
             return [], set()
         curves, axes = curves_and_axes(group, metric, shaping)
         traces = [_trace(entries, curve) for curve in curves]
-        known = curves[0].steps[np.isfinite(curves[0].estimate.centre)] if curves else np.empty(0)
-        end = float(known[-1]) if len(known) else -math.inf
-        is_cut_short = not curves or end < curves[0].steps[-1]
-        if len(holders) > 1 and (is_cut_short or self._end_apart(holders, metric)):
-            traces += self._tails(holders, metric, shaping, end)
+        if len(holders) > 1:
+            traces += self._beside_the_mean(holders, metric, shaping, curves)
         return traces, axes
+
+    def _beside_the_mean(
+        self, entries: list[Entry], metric: str, shaping: Shaping, curves: list[Curve]
+    ) -> list[Trace]:
+        """A mean covers only what all its runs do, and ends if one diverges. The rest must show."""
+        known = curves[0].steps[np.isfinite(curves[0].estimate.centre)] if curves else np.empty(0)
+        start, end = map(float, known[[0, -1]]) if len(known) else (-math.inf, -math.inf)
+        (low, high), traces = shaping.window, []
+        if start > max(low, _LATE_START * end):
+            heads = self._singly(entries, metric, replace(shaping, window=(low, min(high, start))))
+            traces += [_thin("head", curve) for curve in heads if curve.steps[0] < start]
+        is_cut_short = shaping.by_time or not curves or end < curves[0].steps[-1]
+        if end < high and (is_cut_short or self._end_apart(entries, metric)):
+            tails = self._singly(entries, metric, replace(shaping, window=(max(low, end), high)))
+            traces += [_thin("tail", curve) for curve in tails if curve.steps[-1] > end]
+        return traces
 
     def _end_apart(self, entries: list[Entry], metric: str) -> bool:
         if any(entry.status != "finished" for entry in entries):
@@ -100,22 +115,16 @@ class Charts:
         found = ((entry.name, self._sweep.feeds.one(entry, metric)) for entry in entries)
         return bool(unequal_lengths({name: int(one.steps.max()) for name, one in found if one}))
 
-    def _tails(
-        self, entries: list[Entry], metric: str, shaping: Shaping, end: float
-    ) -> list[Trace]:
-        """A mean ends with its shortest run, or one that diverges. The others must show on."""
-        low, high = shaping.window
-        if end >= high:
-            return []
+    def _singly(self, entries: list[Entry], metric: str, shaping: Shaping) -> list[Curve]:
         stretches = max((shaping.stretches or 0) // len(entries), _LEAST_STRETCHES)
-        beyond = replace(shaping, window=(max(low, end), high), stretches=stretches)
+        runs = self._grouper.singly(entries)
         with collecting():  # the mean has given the same warnings
-            curves, _ = curves_and_axes(self._grouper.singly(entries), metric, beyond)
-        return [
-            Trace("tail", *curve.params.values(), 1, curve.steps, curve.estimate.centre)
-            for curve in curves
-            if curve.steps[-1] > end
-        ]
+            return curves_and_axes(runs, metric, replace(shaping, stretches=stretches))[0]
+
+
+def _thin(role: Role, curve: Curve) -> Trace:
+    (name,) = curve.params.values()
+    return Trace(role, name, 1, curve.steps, curve.estimate.centre)
 
 
 def _shaping(question: Chart, lines: int) -> Shaping:
@@ -134,5 +143,5 @@ def _shaping(question: Chart, lines: int) -> Shaping:
 def _trace(entries: list[Entry], curve: Curve) -> Trace:
     centre, _, low, high = curve.estimate
     band = (low, high) if len(curve.runs) > 1 else ()
-    role = "mean" if len(entries) > 1 else "run"
-    return Trace(role, entries[0].name, len(curve.runs), curve.steps, centre, *band)  # type: ignore[arg-type]
+    role: Role = "mean" if len(entries) > 1 else "run"
+    return Trace(role, entries[0].name, len(curve.runs), curve.steps, centre, *band)

@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from composable_logs.analysis.comparison import Comparison
-from composable_logs.analysis.entry import Entry, sort_key
+from composable_logs.analysis.entry import Entry, listed, sort_key
 from composable_logs.analysis.groups import SEED, likely_seeds
 from composable_logs.analysis.selecting import matching
-from composable_logs.core.errors import LoggingError, collecting, warn
+from composable_logs.core.errors import LoggingError, collecting, few, warn
 from composable_logs.run.tags import IGNORE
 from composable_logs.ui.cells import cell
 from composable_logs.ui.questions import Answer, Grouping
@@ -51,6 +51,8 @@ class Grouper:
             return {"groups": [], "words": []}
         for note in notes:
             warn(note)
+        if question.by is None:
+            _warn_of_guessed_seeds(comparison)
         keys = comparison.shown_keys
         groups = sorted(comparison.groups, key=lambda group: sort_key(group.params, keys))
         return {
@@ -82,3 +84,19 @@ class Grouper:
             if [entry.name for entry in matching(everything, question.where)] == names:
                 return [f"--where={condition}" for condition in question.where]
         return [f"--only={name}" for name in names]
+
+
+def _warn_of_guessed_seeds(comparison: Comparison) -> None:
+    """Trainers number each launch, as in PPO_2, whether or not a setting has changed."""
+    guessed = [
+        entry.name
+        for group in comparison.groups
+        for entry in group.entries
+        if len(group.entries) > 1 and entry.manifest is None and entry.path.is_dir()
+        if not any(key in entry.params for key in listed(comparison.over))
+    ]
+    if guessed:
+        warn(
+            f"{few(guessed)} have no seed, and count as repeats because no param tells them "
+            "apart. If they differ in a setting, press single runs"
+        )

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 
+from composable_logs.analysis.histograms import even_bins
 from composable_logs.core.encoded import Encoded
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.media import Histogram
@@ -38,7 +39,7 @@ def _content(value: object) -> Answer:
         rows = [[c if isinstance(c, str) else cell(c) for c in r] for r in value.rows[:_MOST_ROWS]]
         return {"kind": "table", "columns": value.columns, "rows": rows, "count": len(value.rows)}
     if isinstance(value, Histogram):
-        edges, counts = value.distribution.edges, value.distribution.counts
+        edges, counts = even_bins(value.distribution)
         numbers = {"edges": edges, "counts": counts}
         return {"kind": "histogram"} | {
             key: [cell(float(number)) for number in found] for key, found in numbers.items()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from composable_logs.core.shelf import Shelf
 
-Role = Literal["mean", "run", "tail", "rank"]
+Role = Literal["mean", "run", "head", "tail", "rank"]
 _MOST_BYTES = 64 << 20
 
 

@@ -1,9 +1,14 @@
 """What a chart leaves out or averages, it says; and no colour changes its meaning."""
 
+import itertools
 import math
+import shutil
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import support
 from playwright.sync_api import expect
 from ui.pages import column, command_of, lines, run_named, so_many, until
 
@@ -87,3 +92,55 @@ def test_a_group_keeps_its_colour_its_name_and_its_later_seeds(page, viewer):
     make("b1", [3, 4], layers=[8, 8], seed=1)
     until(lambda: lines(page, "y", "mean"), [[(0, 2), (1, 3)]])
     assert colours() == {"layers=[8, 8]": before["layers=[8, 8]"]}
+
+
+def test_what_a_mean_does_not_cover_is_drawn_thin(page, viewer):
+    for seed, (first, pause) in enumerate([(0, 0), (6, 0.1)]):
+        with run_named(f"s{seed}", seed=seed) as log:
+            for step in range(first, 10):
+                log.log({"y": 100 * seed + step}, step)
+                time.sleep(pause)
+    page.goto(viewer())
+    assert so_many(page, "y", "head", 1)[0][:2] == [(0, 0), (1, 1)]
+    expect(page.locator("figcaption")).to_have_text("step · a band is cut off")
+    page.get_by_label("Horizontal axis").select_option("time")
+    until(
+        lambda: [line[-1][1] for line in lines(page, "y", "tail") or ()], lambda ends: 109 in ends
+    )
+
+
+def test_torchs_histograms_keep_their_shape_and_guesses_are_told(page, viewer):
+    from torch.utils.tensorboard import SummaryWriter
+
+    for launch in (1, 2):
+        with SummaryWriter(f"logs/PPO_{launch}") as writer:
+            writer.add_scalar("y", launch, 1)
+            writer.add_histogram("flat", np.linspace(-1, 1, 64_000), 1)
+    page.goto(viewer())
+    expect(page.locator(".side")).to_contain_text("PPO_1, PPO_2 have no seed, and count as repeats")
+    page.get_by_role("link", name="PPO_1").click()
+    bars = "document.querySelector('[data-medium=flat] .plot')?.data?.[0].y"
+    assert until(lambda: page.evaluate(bars)) == pytest.approx([1000] * 64, rel=0.01)
+
+
+def test_csv_files_that_are_passed_over_and_further_ranks_are_named(page, viewer):
+    support.write("logs/base/seed_0.csv", "step,y\n1,2\n")
+    support.write("logs/base/odd.csv", "update,y\n1,2\n")
+    page.goto(viewer())
+    expect(page.locator(".banner")).to_contain_text("not read as runs: base/odd.csv. A CSV file")
+    shutil.copytree(support.ROOT / "tests/fixtures/format-1-ranks", "ranks")
+    Path("ranks").rename("logs/ranks")
+    expect(page.locator(".banner")).to_contain_text("runs: base/odd.csv, base/seed_0.csv. A CSV")
+    expect(page.locator(".side")).to_contain_text("only the lowest is shown")
+
+
+def test_a_metric_that_is_left_over_from_an_earlier_training(cli):
+    from torch.utils.tensorboard import SummaryWriter
+
+    for folder, start in (("again", 0), ("continued", 3)):
+        for tags, first in ((("reward", "eval"), 0), (("reward",), start)):
+            with SummaryWriter(folder) as writer:
+                for step, tag in itertools.product(range(first, first + 3), tags):
+                    writer.add_scalar(tag, step, step)
+    assert "has no eval. If it is a second training" in cli("compare", "again", "-m", "eval").err
+    assert "second training" not in cli("compare", "continued", "-m", "eval").err

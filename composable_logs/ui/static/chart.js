@@ -141,8 +141,15 @@ export class Chart {
     const scale = this.#isSystem ? usageScale(traces, zoom.y, limit) : scaleFor(traces, zoom.y);
     const legend = this.#isSystem ? rankLegend(traces) : this.#subject.legend;
     [this.#axis, this.#inView] = [axis, { x: zoom.x, y: scale.range, isLog: scale.isLog }];
-    const caption = [axis.name, ...scale.remarks, limit && `the limit is ${measured(limit)}`];
+    const ranks = this.#isSystem && traces.length > 1 && "a line for each rank";
+    const caption = [
+      axis.name,
+      ranks,
+      ...scale.remarks,
+      limit && `the limit is ${measured(limit)}`,
+    ];
     this.#caption.textContent = traces.length ? caption.filter(Boolean).join(" · ") : "No points";
+    this.#canvas.node.style.visibility = traces.length || zoom.x ? "" : "hidden";
     const range = (ends, place) => (ends ? { range: ends.map(place) } : { autorange: true });
     const series = [...seriesOf(traces, legend, axis, scale.isLog), ...markSeries(marks, axis)];
     return this.#canvas.draw(series, {

@@ -40,15 +40,17 @@ function styled(groups, way) {
 function named({ runs, params, label }) {
   if (params?.length !== 0 || runs.length === sweep.runs.size) return label;
   const cells = (key) => [...new Set(runs.map((run) => sweep.runs.get(run)?.params.get(key)))];
-  const shared = sweep.columns.filter((key) => cells(key).length === 1);
-  return (
-    shared.map((key) => `${key}=${exact(cells(key)[0] ?? "null")}`).join(", ") || "selected runs"
-  );
+  const shared = sweep.columns.filter((key) => cells(key).length === 1 && cells(key)[0] !== null);
+  return shared.map((key) => `${key}=${exact(cells(key)[0])}`).join(", ") || "selected runs";
 }
 
 /** Groups with no `place` get their styles in order. */
 export function legendOf(given, properties) {
-  const groups = given.map((group, place) => ({ place, ...group, label: named(group) }));
+  const groups = given.map((group, place) => ({
+    place,
+    ...group,
+    label: named(group).replace(/^experiment_name=/, ""),
+  }));
   const each = (key) =>
     new Map(groups.flatMap((group) => group.runs.map((run) => [run, group[key]])));
   const stamp = JSON.stringify(groups);

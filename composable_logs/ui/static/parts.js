@@ -32,10 +32,10 @@ export function swatch(place) {
 
 /** A cell is an element, or a value that is shown as text. */
 export function table(columns, rows, show = exact) {
-  const cell = (value) =>
-    el(typeof value === "number" ? "td.number" : "td", {}, value?.nodeType ? value : show(value));
-  const heading = (name, place) =>
-    el(typeof rows[0]?.[place] === "number" ? "th.number" : "th", {}, name);
+  const kinds = columns.map((_, place) => rows.some((row) => typeof row[place] === "number"));
+  const cell = (value, place) =>
+    el(kinds[place] ? "td.number" : "td", {}, value?.nodeType ? value : show(value));
+  const heading = (name, place) => el(kinds[place] ? "th.number" : "th", {}, name);
   const head = el("thead", {}, el("tr", {}, columns.map(heading)));
   const lines = rows.map((row) => el("tr", {}, row.map(cell)));
   return el("div.scrolls", { tabIndex: 0 }, el("table", {}, head, el("tbody", {}, lines)));

@@ -24,6 +24,7 @@ export class Report {
 
   answer(topic, question) {
     if (topic === "groups") return this.#groups(question);
+    if (topic === "metrics" && question.runs) return this.#metrics(question.runs);
     if (topic === "chart") return this.#chart(question);
     const found = this.#find(topic, ...(WORDS[topic] ?? []).map((word) => question[word]));
     if (topic !== "medium" || typeof question.index !== "number") return found[0];
@@ -33,6 +34,12 @@ export class Report {
 
   #find(...words) {
     return this.#answers.get(JSON.stringify(words)) ?? [{ error: "This is not in the report." }];
+  }
+
+  #metrics(runs) {
+    const [all] = this.#find("metrics");
+    const held = new Set(runs.flatMap((run) => this.#find("run", run)[0].metrics ?? []));
+    return { ...all, metrics: all.metrics.filter((metric) => held.has(metric)) };
   }
 
   /** A mean holds only for its whole group. With part of one selected, the runs come singly. */

@@ -4,6 +4,7 @@ import { column } from "traces";
 import { view } from "view";
 
 const TRIMMED_SHARE = 0.05;
+const WIDEST_BAND = 4;
 
 const finiteValues = (trace) => column(trace, 1).filter(Number.isFinite);
 
@@ -26,6 +27,18 @@ function trimmed(values, isLog) {
   return hasOutliers ? ends.map((end) => (isLog ? 10 ** end : end)) : undefined;
 }
 
+/** The 95% interval of two seeds can be so wide that it presses all curves flat. */
+function insideBands(traces, values) {
+  const ends = (all) =>
+    all.reduce(([a, b], v) => [Math.min(a, v), Math.max(b, v)], [Infinity, -Infinity]);
+  const banded = traces.filter(({ width, points }) => width === 4 && points.length > width);
+  const edges = banded.flatMap((trace) => [...column(trace, 2), ...column(trace, 3)]);
+  const [[low, high], [least, most]] = [ends(values), ends(edges.filter(Number.isFinite))];
+  const span = high - low;
+  const isPressed = span > 0 && most - least > WIDEST_BAND * span;
+  return isPressed ? [low - span / 2, high + span / 2] : undefined;
+}
+
 /** Gives `isLog`, a `range` unless all is in view, and `remarks` on what is not shown. */
 export function scaleFor(traces, zoom) {
   const lines = traces.map(finiteValues);
@@ -33,14 +46,15 @@ export function scaleFor(traces, zoom) {
   const zoomed = isLog && zoom?.[0] <= 0 ? undefined : zoom;
   const values = lines.flat().filter((value) => !isLog || value > 0);
   const cut = view.trim && !zoomed ? trimmed(values, isLog) : undefined;
+  const inside = zoomed || cut || isLog ? undefined : insideBands(traces, values);
   const [first] = values;
   const isFlat =
     first && traces.every(({ width }) => width === 2) && values.every((v) => v === first);
   const around = isFlat ? [0.9 * first, 1.1 * first].sort((a, b) => a - b) : undefined;
   return {
     isLog,
-    range: zoomed ?? cut ?? around,
-    remarks: [remark, cut && "outliers are out of view"],
+    range: zoomed ?? cut ?? inside ?? around,
+    remarks: [remark, cut && "outliers are out of view", inside && "a band is cut off"],
   };
 }
 

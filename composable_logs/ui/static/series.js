@@ -12,6 +12,8 @@ const MARKS = {
   fork: { symbol: "star", text: "Forked at epoch" },
 };
 
+const THIN = ["head", "tail", "whisker"];
+
 /** Plotly's cost is per series, so all the lines of one style are one series, with gaps. */
 class Bundle {
   x = [];
@@ -62,7 +64,7 @@ function looksOf(kind, place, isCrowded) {
   }
   if (kind === "dot") return { mode: "markers", marker: { color, size: 5 } };
   if (kind === "break") return { mode: "markers", marker: { color, size: 9, symbol: "x" } };
-  const isFaint = kind === "tail" || kind === "whisker" || isCrowded;
+  const isFaint = THIN.includes(kind) || isCrowded;
   const line = { color, dash, width: isFaint ? 1 : 1.7 };
   return { mode: "lines", line, opacity: isFaint ? 0.6 : 1 };
 }
@@ -109,7 +111,7 @@ export function seriesOf(traces, legend, axis, isLog) {
     if (trace.width === 4 && x.length === 1)
       bundle("whisker").add(trace, ...outline(trace, x, floor));
   }
-  const isCrowded = traces.filter(({ role }) => role !== "tail").length > STYLES;
+  const isCrowded = traces.filter(({ role }) => !THIN.includes(role)).length > STYLES;
   return [...bundles.values()]
     .sort(([a], [b]) => (b === "band") - (a === "band"))
     .map(([kind, place, bundle]) => ({
