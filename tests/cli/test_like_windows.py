@@ -33,7 +33,7 @@ def copied_runs(monkeypatch):
             log.save_data(step, step, 0)
         log.close()
     log = support.manager(root_dir="cluster/sweep", params=params | {"seed": 3}, tags=[NAME])
-    log.log({"loss": 1}, 1)
+    log.log({"loss": 1, NAME: 3}, 1)
     log.log({"reward": 0}, 1, scope="test")
     support.crash(log)
     with support.manager("csv", "tensorboard", root_dir="cluster/logs") as log:
