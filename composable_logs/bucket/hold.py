@@ -1,0 +1,174 @@
+"""Having the sole right to a head. It is taken and kept by conditional writes."""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from composable_logs.bucket.client import Bucket, BucketError, Conflict, Missing, Stored
+from composable_logs.bucket.head import JOB, Head, Holder, head_key
+from composable_logs.core.errors import LoggingError, announce
+from composable_logs.core.worker import Worker
+from composable_logs.run.heartbeat import Life, is_running, judge, this_machine
+from composable_logs.run.lock import RunInUse
+
+#: The tokens of this process's holds, while their threads run.
+_alive: set[str] = set()
+
+
+class HoldLost(LoggingError):
+    """Another process has the head now."""
+
+
+class RunDeleted(LoggingError):
+    """The head is gone from the bucket."""
+
+
+def beat_secs(stale_secs: float) -> float:
+    """The time between two writes of a live job's head."""
+    return min(stale_secs / 6, 5.0)
+
+
+class Hold:
+    """One writer's head. A write succeeds only if nobody else has written since the last one."""
+
+    def __init__(self, bucket: Bucket, writer: str, stale_secs: float) -> None:
+        self.bucket, self.writer = bucket, writer
+        self.holder = Holder(uuid.uuid4().hex[:12], this_machine(), os.getpid(), stale_secs)
+        #: As it was last sent. If that write has failed, it may have arrived all the same.
+        self.head = Head(holder=self.holder)
+        self._key = head_key(writer)
+        self._version: dict[str, str] | None = None
+        self._beats, self._written_at = 0, 0.0
+        self._lock = threading.Lock()
+        self._heartbeat: Worker | None = None
+
+    def create(self) -> bool:
+        """False if there is such a head already."""
+        try:
+            self.commit(self.head)
+        except HoldLost:
+            return False
+        _alive.add(self.holder.token)
+        return True
+
+    def take(self, attempt: int | None = None) -> None:
+        """Wait until the last holder is known to be gone, and go on from its head.
+
+        A further rank gives its `attempt`, and takes the head from any earlier one at once.
+        """
+        watch = _Watch(str(self.bucket.address))
+        while True:
+            if (stored := self.bucket.find(self._key)) is None:
+                self.head, self._version = Head(holder=self.holder), None
+            else:
+                head = Head.parse(stored.data, self.bucket.address / self._key)
+                if attempt is not None and head.attempt > attempt:
+                    raise RunInUse(f"{self.bucket.address} has been resumed by a later launch")
+                if self.writer == JOB and not watch.is_free(head, stored):
+                    continue
+                self.head, self._version = head, stored.version
+            with suppress(HoldLost):  # another was quicker, and is looked at next
+                self.commit(replace(self.head, attempt=attempt or self.head.attempt))
+                _alive.add(self.holder.token)
+                return
+
+    def keep_alive(self, on_loss: Callable[[], None]) -> None:
+        """From a thread of its own, so that no long upload lets the job look dead."""
+        period = beat_secs(self.holder.stale_secs)
+
+        def beat() -> None:
+            try:
+                if time.monotonic() - self._written_at > 1.1 * period:
+                    self._write(None)
+            except HoldLost:
+                self.stop()
+                on_loss()
+            except LoggingError:  # the uploader meets the same, and says so
+                pass
+
+        self._heartbeat = Worker("bucket heartbeat", beat, period / 4)
+        self._heartbeat.wake()
+
+    def commit(self, head: Head, *, lets_go: bool = False) -> None:
+        self._write(replace(head, holder=self.holder._replace(holds=not lets_go)))
+
+    def stop(self) -> None:
+        """Give no more signs of life."""
+        _alive.discard(self.holder.token)
+        if self._heartbeat:
+            self._heartbeat.stop()
+
+    def _write(self, head: Head | None) -> None:
+        """With no head, the last one is written again."""
+        with self._lock:
+            self.head, self._beats = head or self.head, self._beats + 1
+            data, began = self.head.dump(self._beats), time.monotonic()
+            for _ in range(3):
+                try:
+                    self._version = self.bucket.swap(self._key, data, self._version)
+                except (Conflict, Missing):
+                    self._version = self._own_version()
+                else:
+                    self._written_at = began
+                    return
+            raise BucketError(f"{self.bucket.address} refuses conditional writes that should pass")
+
+    def _own_version(self) -> dict[str, str] | None:
+        """A write may have arrived though its answer did not."""
+        if (stored := self.bucket.find(self._key)) is None:
+            if self._version:
+                raise RunDeleted(f"{self.bucket.address / self._key} has been deleted")
+            return None
+        if self.holder.token.encode() not in stored.data or not self._is_ours(stored):
+            raise HoldLost(f"{self.bucket.address} was taken over by another process")
+        return stored.version
+
+    def _is_ours(self, stored: Stored) -> bool:
+        holder = Head.parse(stored.data, self.bucket.address).holder
+        return holder is not None and holder.token == self.holder.token
+
+
+class _Watch:
+    """Looks at a job's head again and again, by the rule that holds for a local lock."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._seen: dict[str, str] | None = None
+        self._since = self._began = time.monotonic()
+        self._has_said = False
+
+    def is_free(self, head: Head, stored: Stored) -> bool:
+        """If that cannot be told yet, it waits a little."""
+        holder, now = head.holder, time.monotonic()
+        if holder is None or not holder.holds or _is_void(holder):
+            return True
+        has_beaten = self._seen not in (None, stored.version)
+        if self._seen != stored.version:
+            self._seen, self._since = stored.version, now
+        period, age = beat_secs(holder.stale_secs), time.time() - stored.written
+        life = judge(holder.stale_secs, period, age, now - self._since, has_beaten=has_beaten)
+        if life is Life.ALIVE and now > self._began + 2:  # one that is closing gets so long
+            raise RunInUse(
+                f"{self._address} is in use: a live process is still running it. Stop that "
+                "process, or close its logger before you resume the run. To add results to it "
+                "meanwhile, use logging.append_to"
+            )
+        if life is not Life.DEAD:
+            if now > self._began + 1 and not self._has_said:
+                self._has_said = True
+                announce(
+                    f"Waiting up to {holder.stale_secs:g} s to be sure that the job which was "
+                    f"writing {self._address} is dead"
+                )
+            time.sleep(min(period / 2, 1.0))
+        return life is Life.DEAD
+
+
+def _is_void(holder: Holder) -> bool:
+    if holder.machine != this_machine():
+        return False
+    return holder.token not in _alive if holder.pid == os.getpid() else not is_running(holder.pid)

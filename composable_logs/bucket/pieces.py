@@ -1,0 +1,103 @@
+"""A file as a list of objects, since an object cannot be added to."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from google_crc32c import value as crc32c
+
+from composable_logs.bucket.address import draft_name
+from composable_logs.bucket.client import CHUNK_BYTES, Bucket, each
+from composable_logs.bucket.head import Piece
+from composable_logs.core import disk
+from composable_logs.core.errors import LoggingError
+
+#: So many pieces of one level are sent again as one, which keeps the list short.
+_MERGED = 16
+
+
+def size_of(pieces: Sequence[Piece]) -> int:
+    return sum(piece.size for piece in pieces)
+
+
+def grown(
+    bucket: Bucket, path: Path, pieces: list[Piece], end: int, new_key: Callable[[], str]
+) -> Iterator[list[Piece]]:
+    """Send a file's further bytes up to `end`. It yields the list as it is after each request."""
+    with path.open("rb") as file:
+        while (start := size_of(pieces)) < end:
+            file.seek(start)
+            if not (data := file.read(min(end - start, CHUNK_BYTES))):
+                return
+            kept, level = pieces, 0
+            while merged := _to_merge(file, kept, level, CHUNK_BYTES - len(data)):
+                kept, level, data = kept[: 1 - _MERGED], level + 1, merged + data
+            bucket.put(key := new_key(), data)
+            yield (pieces := [*kept, Piece(key, len(data), crc32c(data), level)])
+
+
+def _to_merge(file: BinaryIO, pieces: list[Piece], level: int, room: int) -> bytes:
+    """Never bytes that have been damaged on disk since they were sent."""
+    last = pieces[1 - _MERGED :]
+    if [piece.level for piece in last] != [level] * (_MERGED - 1) or size_of(last) > room:
+        return b""
+    file.seek(size_of(pieces) - size_of(last))
+    parts = [file.read(piece.size) for piece in last]
+    return b"".join(parts) if [*map(crc32c, parts)] == [piece.crc for piece in last] else b""
+
+
+def replaced(bucket: Bucket, data: bytes, pieces: list[Piece], key: str) -> list[Piece]:
+    """For a file that is sent whole whenever it has changed."""
+    if [piece[1:3] for piece in pieces] == [(len(data), crc32c(data))]:
+        return pieces
+    bucket.put(key, data)
+    return [Piece(key, len(data), crc32c(data))]
+
+
+def intact_bytes(path: Path, pieces: Sequence[Piece]) -> int:
+    """How far a local file is the same as the pieces, counting whole pieces."""
+    if not path.is_file():
+        return 0
+    found = 0
+    with path.open("rb") as file:
+        for piece in pieces:
+            if crc32c(file.read(piece.size)) != piece.crc:
+                break
+            found += piece.size
+    return found
+
+
+def fetch_rest(bucket: Bucket, path: Path, pieces: Sequence[Piece], has: int) -> None:
+    """Write what follows a file's first bytes. A reader of the file only ever sees it grow."""
+    start, wanted = 0, []
+    for piece in pieces:
+        wanted += [(start, piece)] if start + piece.size > has else []
+        start += piece.size
+    if not wanted:
+        return
+    disk.make_dir(path.parent)
+    path.touch()
+    with path.open("r+b") as file:
+        for first in range(0, len(wanted), 8):
+            batch = wanted[first : first + 8]
+            file.seek(batch[0][0])
+            file.writelines(each(lambda one: _content(bucket, one[1]), batch))
+
+
+def fetch_whole(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
+    size = size_of(pieces)
+    if not (path.is_file() and path.stat().st_size == size == intact_bytes(path, pieces)):
+        write(path, b"".join(_content(bucket, piece) for piece in pieces))
+
+
+def write(path: Path, data: bytes) -> None:
+    disk.make_dir(path.parent)
+    with disk.replacing(path, draft_name()) as file:
+        file.write(data)
+
+
+def _content(bucket: Bucket, piece: Piece) -> bytes:
+    data = b"".join(bucket.chunks(piece.key, piece.size))
+    if crc32c(data) != piece.crc:
+        raise LoggingError(f"{bucket.address / piece.key} is damaged: it fails its checksum")
+    return data

@@ -1,0 +1,143 @@
+"""Checkpoints that are in the bucket and not on this disk.
+
+Each has a small note in its place, from which it is fetched when it is needed. A trainer so finds
+the files that it has saved, and when it deletes one, the checkpoint can go from the bucket too.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from google_crc32c import extend as extend_crc
+
+from composable_logs.bucket.address import Address, draft_name, remove
+from composable_logs.bucket.client import Bucket, each
+from composable_logs.bucket.head import Part, Saved
+from composable_logs.core import disk
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.mark import FETCHED
+from composable_logs.run.lock import locked
+
+#: The note of a checkpoint that is a directory.
+_NOTE_FILE = "IN-THE-BUCKET.txt"
+_FIRST_LINE = b"This is no checkpoint. It stands for one in a bucket:\n"
+
+
+class StandIn(NamedTuple):
+    """What a note says."""
+
+    run: Address
+    saved: Saved
+
+    @classmethod
+    def at(cls, path: Path) -> "StandIn | None":
+        try:
+            with (path / _NOTE_FILE if path.is_dir() else path).open("rb") as file:
+                if file.read(len(_FIRST_LINE)) != _FIRST_LINE:
+                    return None
+                run, saved = json.loads(file.readlines()[-1])
+        except OSError:
+            return None
+        return cls(Address(*run), Saved.from_json(saved))
+
+    @property
+    def address(self) -> Address:
+        return self.run / self.saved.key
+
+    def put(self, path: Path) -> None:
+        """With the checkpoint's own time, as trainers may sort by that."""
+        saved, draft = self.saved, path.with_name(draft_name())
+        note = draft if "" in saved.parts else draft / _NOTE_FILE
+        disk.make_dir(note.parent)
+        text = f"{self.address}\n{json.dumps([self.run, vars(saved)])}\n"
+        note.write_bytes(_FIRST_LINE + text.encode())
+        for made in (note, draft):
+            _set_time(made, min(part.mtime_ns for part in saved.parts.values()))
+        _move(draft, path)
+
+    def fetch(self, path: Path) -> None:
+        """Put the checkpoint at a path, whole or not at all."""
+        bucket, draft = Bucket(self.run), path.with_name(f".{path.name}.fetching")
+        remove(draft)
+
+        def fetch_part(name: str) -> None:
+            part, key, crc = self.saved.parts[name], self.saved.key_of(name), 0
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            with (draft / name).open("wb") as file:
+                for chunk in bucket.chunks(key, part.size):
+                    file.write(chunk)
+                    crc = extend_crc(crc, chunk)
+            if crc != part.crc:
+                raise LoggingError(f"{self.run / key} is damaged: it fails its checksum")
+            disk.sync(draft / name)
+            _set_time(draft / name, part.mtime_ns)
+
+        try:
+            each(fetch_part, list(self.saved.parts))
+            for folder in (one for one in (draft, *draft.rglob("*")) if one.is_dir()):
+                _set_time(folder, max(part.mtime_ns for part in self.saved.parts.values()))
+            _move(draft, path)
+        finally:
+            remove(draft)
+
+
+def fetch_if_stand_in(path: Path, lock_in: Path) -> None:
+    """Of several ranks on one machine, the first fetches it and the others wait."""
+    if StandIn.at(path):
+        with locked(lock_in / "fetch-lock"):
+            if stand_in := StandIn.at(path):
+                stand_in.fetch(path)
+
+
+def parts_at(path: Path) -> dict[str, Part]:
+    """A checkpoint's files as they are now, with no checksums. Empty if there is none."""
+    found = {}
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if file.is_file():
+            facts, name = file.stat(), "" if file == path else file.relative_to(path).as_posix()
+            found[name] = Part(facts.st_size, facts.st_mtime_ns)
+    return found
+
+
+def are_alike(one: Mapping[str, Part], other: Mapping[str, Part]) -> bool:
+    return {n: p[:2] for n, p in one.items()} == {n: p[:2] for n, p in other.items()}
+
+
+def is_at(path: Path, saved: Saved) -> bool:
+    """Whether the checkpoint is there, or its note."""
+    stand_in = StandIn.at(path)
+    return stand_in.saved.key == saved.key if stand_in else are_alike(parts_at(path), saved.parts)
+
+
+def place_of(mark_id: str, saved: Saved, run_dir: Path, launch_dir: Path | None = None) -> Path:
+    """Where a checkpoint belongs on this machine.
+
+    One from outside the run goes back there only if it is there already, or if that is a free
+    place under the launch's directory. A bucket's contents choose no other place to write to.
+    """
+    if saved.path_in_run:
+        return run_dir / saved.path_in_run
+    own = run_dir / FETCHED / mark_id / Path(saved.place).name
+    if launch_dir and not own.exists():
+        if is_at(before := Path(saved.place), saved):
+            return before
+        path = Path(os.path.abspath(saved.path))
+        is_free = not path.exists() and path.resolve().is_relative_to(launch_dir.resolve())
+        if is_free or is_at(path, saved):
+            return path
+    return own
+
+
+def _set_time(path: Path, nanoseconds: int) -> None:
+    os.utime(path, ns=(nanoseconds, nanoseconds))
+
+
+def _move(draft: Path, path: Path) -> None:
+    """A directory cannot take another's place in one step."""
+    old = path.with_name(draft_name())
+    if path.is_dir() or (draft.is_dir() and path.exists()):
+        path.rename(old)
+    draft.replace(path)
+    remove(old)
