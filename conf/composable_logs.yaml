@@ -12,7 +12,7 @@ logging:
   loggers: ${oc.select:logger,{}}
   job: ${composable_logs.job:}  # the app's params and overrides
 
-  root_dir: logs
+  root_dir: logs  # or a bucket, as in s3://bucket/prefix
   experiment_name: null  # Hydra's job name
   run_name: null  # the experiment, the overrides and the time
   timestamp: local
@@ -31,6 +31,8 @@ logging:
   patience_secs: 10
   stale_secs: 30
   process_hooks: true
+  cache_dir: null  # with a bucket: where the job works, by default in ~/.cache
+  upload_secs: 600  # with a bucket: the longest that close() waits for it
 
   resume: false
   append_to: null

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from composable_logs.analysis.entry import Entry
 from composable_logs.analysis.provenance import provenance_of
+from composable_logs.bucket.copies import shown_as
 from composable_logs.core.text import shown
 from composable_logs.run import code, output_log
 from composable_logs.run.manifest import Manifest
@@ -24,7 +25,7 @@ CHECKPOINT_COLUMNS = ("epoch", "env_step", "gradient_step", "saved", "path")
 def facts_of(entry: Entry, manifest: Manifest) -> dict[str, Any]:
     tags, output = Tags.read(entry.path), entry.path / output_log.FILE_NAME
     return {
-        "run": entry.path,
+        "run": shown_as(entry.path),
         "status": entry.status,
         "tags": ", ".join(tags.tags),
         "note": tags.note,

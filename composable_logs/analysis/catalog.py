@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -46,6 +46,8 @@ class Catalog:
         self.listing = Listing(aliases)
         #: Warnings, and why there are no runs if there are none.
         self.notes: list[str] = []
+        #: Gives further ones, of whatever keeps the roots up to date.
+        self.troubles: Callable[[], list[str]] = list
         self.tick = 0
         #: The tick at which runs came or went, or their params changed.
         self.listed_at = 0
@@ -79,6 +81,7 @@ class Catalog:
     def _find(self) -> tuple[Places, list[str]]:
         """A root may not be there yet, as the viewer can be started before the first job."""
         missing = [f"{root} does not exist" for root in self.roots if not root.exists()]
+        missing += self.troubles()
         for _ in range(2):  # a run may be deleted during the walk
             try:
                 with collecting() as notes:

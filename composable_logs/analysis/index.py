@@ -12,6 +12,8 @@ from composable_logs.analysis.entry import Entry, rank, read_entry
 from composable_logs.analysis.external_entries import entries_at, sorted_out, warn_if_unmatched
 from composable_logs.analysis.folding import fill_in_choices
 from composable_logs.analysis.places import runs_under
+from composable_logs.bucket.copies import Depth
+from composable_logs.bucket.trees import fetched
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
 from composable_logs.external.patterns import Patterns
@@ -81,10 +83,14 @@ def scan(
     aliases: Aliases,
     pattern: str | Sequence[str] | None = None,
     track: Track = iter,
+    depth: Depth = Depth.RECORDS,
 ) -> Listing:
-    """The runs at any depth, ours first. A root may also be another tool's file."""
+    """The runs at any depth, ours first. A root may also be another tool's file.
+
+    `depth` says how much is fetched of the runs at an address.
+    """
     patterns, listing = Patterns(pattern), Listing(aliases)
-    places = Places.under(absolute(roots))
+    places = Places.under(absolute([fetched(root, depth) for root in roots]))
     for path in track([*places.ours, *places.others]):
         try:
             listing.entries += places.entries_at(path, patterns)

@@ -11,6 +11,8 @@ import pandas as pd
 from composable_logs.analysis.aliases import Aliases
 from composable_logs.analysis.entry import Entry
 from composable_logs.analysis.provenance import provenance_of
+from composable_logs.bucket.copies import Depth, deepen, shown_as
+from composable_logs.bucket.trees import fetched
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.options import PathText
@@ -36,6 +38,7 @@ class LoadedRun:
         self, path: Path, source: str | None, aliases: Aliases, attempt: int | None = None
     ) -> None:
         self.path, self._aliases = path, aliases
+        deepen(path, Depth.MEDIA)
         #: None for the directory of a backend that worked alone.
         run = Manifest.read(path) if (path / FILE_NAME).is_file() else None
         self.params: dict[str, Any] = run.params if run else {}
@@ -53,7 +56,11 @@ class LoadedRun:
         first = self._ranks[0]
         if run is None and not first.sources:
             inside = next(run_dirs(path, deep=True), None)
-            hint = f". It holds runs, such as {inside}; load_sweep reads them all" * bool(inside)
+            hint = (
+                f". It holds runs, such as {shown_as(inside)}; load_sweep reads them all"
+                if inside
+                else ""
+            )
             raise LoggingError(
                 f"{path} is not a run: it has no {FILE_NAME} and no backend's files{hint}"
             )
@@ -179,6 +186,11 @@ def long_frame(series: Sequence[Series], dtype: type = np.float64) -> pd.DataFra
     return pd.DataFrame({**columns, "value": joined("values", dtype)}, copy=False)
 
 
+def _local(path: PathText) -> Path:
+    """Of all the runs under an address that was given by mistake, no records are fetched."""
+    return fetched(path, Depth.HEADS).expanduser().absolute()
+
+
 def load_run(
     path: PathText,
     source: str | None = None,
@@ -187,7 +199,7 @@ def load_run(
     aliases: Mapping[str, str] | None = None,
     pattern: str | Sequence[str] | None = None,
 ) -> LoadedRun:
-    """Open a run's directory, or another tool's directory or file. It may still be being written.
+    """Open a run's directory or address, or another tool's run. It may still be being written.
 
     By default it gives what the fullest child took, read from the journal. `source` names a child
     whose own files are read, or is `"journal"` for every record that any child took unreduced.
@@ -195,7 +207,7 @@ def load_run(
     `aliases` maps old names to new ones. `pattern`, such as `"{algo}/{seed}"`, takes the params of
     another tool's run from its path. Of several, the first that matches counts.
     """
-    place, names = Path(path).expanduser().absolute(), Aliases(aliases)
+    place, names = _local(path), Aliases(aliases)
     if external := only_run_at(place):
         if attempt is not None:
             raise LoggingError(f"{place} is another tool's run, and has no attempts")

@@ -245,7 +245,7 @@ def load_sweep(
     aliases: Mapping[str, str] | None = None,
     pattern: Keys | None = None,
 ) -> LoadedSweep:
-    """Open the runs at any depth under a directory, or several. They may still be being written.
+    """Open the runs at any depth under a directory or an address, or several. They may be live.
 
     Other tools' runs are found too, and a damaged run is left out with a warning. The other
     arguments are as in `load_run`.

@@ -12,6 +12,9 @@ from typing import Any
 from composable_logs.attempt.attempt import Attempt
 from composable_logs.attempt.checkpoints import Checkpoints
 from composable_logs.attempt.recorder import Recorder
+from composable_logs.bucket.client import Bucket, BucketError
+from composable_logs.bucket.copies import Copy, Depth, deepen
+from composable_logs.bucket.hold import Hold
 from composable_logs.children.child import Child
 from composable_logs.core import disk
 from composable_logs.core.backend import BackendHooks, Status
@@ -32,10 +35,11 @@ from composable_logs.restore.lookup import look_up, written_over
 from composable_logs.run.job import Job
 from composable_logs.run.launch import Launch
 from composable_logs.run.lock import is_locked
-from composable_logs.run.manifest import FORMAT_VERSION, Manifest, named_run
+from composable_logs.run.manifest import FORMAT_VERSION, Manifest
 from composable_logs.run.origin import error_facts, origin_of
 from composable_logs.run.redact import Redactor
 from composable_logs.run.settings import RunSettings
+from composable_logs.run.site import Site
 
 CANNOT_SAVE = (
     "save_data is an error under logging.append_to, which only adds results. To train on, use "
@@ -57,13 +61,15 @@ class Appending(Attempt):
         children: Sequence[Child],
         options: Mapping[str, Any],
         settings: RunSettings,
+        site: Site,
         job: Job,
         inbox: Inbox,
         take_in: Callable[[Path], object],
     ) -> None:
         """`options` has its intervals. `take_in` gets what has been appended into the backends."""
         super().__init__(None, (), settings, inbox)
-        self.run_dir = named_run("append_to", settings.append_to or "", job.launch_dir)
+        self.run_dir = site.named("append_to", settings.append_to or "")
+        deepen(self.run_dir, Depth.RECORDS)
         self._target = run = Manifest.read(self.run_dir)
         if run.format_version < FORMAT_VERSION and is_locked(self.run_dir):
             raise LoggingError(f"an earlier release is writing {self.run_dir}. Append when it ends")
@@ -109,7 +115,13 @@ class Appending(Attempt):
             self._take_in(self.run_dir)  # which gives it a journal
         disk.make_dir(self._dir)
         self._write_script("running")
-        self.after_close = lambda: self._take_in(self.run_dir)
+        if copy := Copy.at(self.run_dir):  # its backends get the records wherever it next runs
+            writer = f"script-{self._dir.name}"
+            hold = Hold(Bucket(copy.address), writer, self._settings.stale_secs)
+            self._new_uploader(hold, self.run_dir).start()
+            hold.keep_alive()
+        else:
+            self.after_close = lambda: self._take_in(self.run_dir)
 
     def _note_error(self, cause: BaseException) -> None:
         self._script.setdefault("error", error_facts(cause, self._settings.secrets))
@@ -134,9 +146,16 @@ class _Lookups(Checkpoints):
     def __init__(self, recorder: Recorder, run_dir: Path, settings: RunSettings) -> None:
         super().__init__(recorder, None, settings)
         self._dir = run_dir
+        self._has_looked = False
 
     def restore(self, *, again: bool = False) -> None:
         """Each call looks afresh, so a script can follow a live job."""
+        if self._has_looked and (copy := Copy.at(self._dir)):
+            try:
+                copy.update(Depth.RECORDS)
+            except BucketError as error:
+                self._recorder.health.warn(f"there may be newer checkpoints: {error}", "lookup")
+        self._has_looked = True
         mark, is_overwritten = look_up(
             self._dir, Manifest.read(self._dir), self._settings.resume_epoch
         )

@@ -17,6 +17,8 @@ from composable_logs.attempt.recorder import Phase, Recorder
 from composable_logs.attempt.run_json import RunJson
 from composable_logs.attempt.sampling import Sampling
 from composable_logs.attempt.shortfalls import warn_of_a_harmed_journal, warn_of_what_is_missing
+from composable_logs.bucket.hold import Hold
+from composable_logs.bucket.uploader import Uploader
 from composable_logs.children.child import Child
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
@@ -44,8 +46,14 @@ class Attempt:
     """
 
     def __init__(
-        self, run: Run | None, children: Sequence[Child], settings: RunSettings, inbox: Inbox
+        self,
+        run: Run | None,
+        children: Sequence[Child],
+        settings: RunSettings,
+        inbox: Inbox,
+        hold: Hold | None = None,
     ) -> None:
+        """A run in a bucket comes with a `hold`."""
         self.run = run
         self.run_dir = run.dir if run else None
         #: Called at the end, once the run's lock is free.
@@ -58,6 +66,7 @@ class Attempt:
         self._clock = Worker("clock", self._tick, 1.0)
         self._provenance: Provenance | None = None
         self._sampling: Sampling | None = None
+        self._uploader: Uploader | None = None
         self._intake = LiveIntake(self.recorder) if run and not run.rank else None
         #: Whether a trainer has given params that the children have not heard of.
         self._has_new_params = False
@@ -71,15 +80,22 @@ class Attempt:
         self._run_json = RunJson(run, self.recorder)
         run.fence.on_loss = partial(self.recorder.refuse_calls, run.fence.error)
         try:
+            if hold:
+                hold.on_loss = run.fence.lose
+                self.checkpoints.uploader = self._new_uploader(hold, run.dir)
             if run.manifest.parent and not run.previous:
                 self._run_json.write_ahead()
             open_journal(run, self.recorder)
             self.attach(children)
+            if self._uploader:
+                self._uploader.start()
+                self.checkpoints.fetch_restored()
             if not run.rank:
                 self._describe(run)
         except BaseException as error:
             if self._run_json.has_started:
                 self.close("failed", error)
+            run.site.leave()
             self.abandon()  # otherwise `run.json` stays as it was
             raise
         self.recorder.on_writing = self._on_writing
@@ -116,6 +132,10 @@ class Attempt:
             )
             self._clock.period = min(max(min(waits) / 4, 0.02), 1.0)
             self._clock.wake()
+
+    def _new_uploader(self, hold: Hold, run_dir: Path) -> Uploader:
+        self._uploader = Uploader(hold, run_dir, self._settings, self.recorder.health.warn)
+        return self._uploader
 
     def _describe(self, run: Run) -> None:
         remarks.on_masked_params(run.job, self._settings.secrets, resumed=bool(run.previous))
@@ -220,7 +240,8 @@ class Attempt:
         self.recorder.fanout.hurry()
 
     def is_stuck(self, since: float) -> bool:
-        return self.recorder.fanout.is_stuck(since)
+        is_sending = self._uploader and self._uploader.is_closing  # which has limits of its own
+        return not is_sending and self.recorder.fanout.is_stuck(since)
 
     # Ending
 
@@ -288,6 +309,7 @@ class Attempt:
                         recorder.fanout.sync_journal()
                 recorder.stop()
                 self._note_end(ending or "interrupted", ends)
+                self._send_the_rest()
             finally:
                 self.abandon()
         if recorder.rewind is None:
@@ -317,6 +339,14 @@ class Attempt:
         if self.run is not None:
             self._run_json.end(status, ends)
 
+    def _send_the_rest(self) -> None:
+        if self._uploader:
+            if self._provenance:
+                self._provenance.stop()  # which completes the output
+            left = self._uploader.close()
+            if left and not (self.run and self.run.fence.is_lost):
+                self.recorder.health.warn(left)
+
     def abandon(self) -> None:
         """Let go of the run and the process, and write nothing more."""
         self.recorder.stop()
@@ -326,6 +356,8 @@ class Attempt:
             self._sampling.stop()
         if self._provenance:
             self._provenance.stop()
+        if self._uploader:
+            self._uploader.stop()
         if self.run is not None:
             self._run_json.stop()
             self.run.release()

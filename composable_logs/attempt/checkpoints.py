@@ -9,6 +9,8 @@ from typing import Any
 
 from composable_logs.attempt.recorder import Phase, Recorder
 from composable_logs.attempt.surprises import surprises
+from composable_logs.bucket.stand_ins import fetch_if_stand_in
+from composable_logs.bucket.uploader import Uploader
 from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
 from composable_logs.core.backend import Status, StoreHooks
@@ -57,6 +59,8 @@ class Checkpoints:
         self.left_unfilled: list[str] = []
         #: Whether a trainer has answered SIGTERM by saving and returning as if it were done.
         self.stopped_early = False
+        #: Of a run in a bucket.
+        self.uploader: Uploader | None = None
         recorder.before_rewind = self._warn_of_surprises
 
     # Restoring
@@ -107,11 +111,19 @@ class Checkpoints:
         if choice.mark and asked is not None:
             mark, is_overwritten = intact(choice.mark, history.marks, run.dir, run.stored)
             choice = Choice(mark, written_over(mark) if is_overwritten else choice.warning)
+        if choice.mark and self.uploader:
+            kept = still_there(choice.mark, history.marks, self.uploader.lacks, asked)
+            return kept if kept.mark != choice.mark else choice
         # Only a trainer's marks have a step. Its callbacks may save a file just to upload it.
         if choice.mark and choice.mark.step is not None and run.stored.status != "finished":
             kept = still_there(choice.mark, history.marks, partial(is_gone, run.dir), asked)
             return kept if kept.mark != choice.mark else choice
         return choice
+
+    def fetch_restored(self) -> None:
+        """At once, as a trainer may look for the checkpoint itself."""
+        if self._run and (mark := self._recorder.mark):
+            fetch_if_stand_in(mark.file(self._run.dir), self._run.dir)
 
     def resume_at(self, counters: Counters, step: int | None) -> None:
         self.consulted = True
@@ -172,7 +184,9 @@ class Checkpoints:
         fanout, votes = self._recorder.fanout, {}
         may_guess = not self._previous and self._recorder.phase is Phase.OPEN
         for member in fanout.members:
-            if isinstance(member, StoreFollower):
+            if isinstance(member, StoreFollower) and self.uploader and self._previous:
+                vote = len(history.marks)  # its files may be from any earlier stay on this machine
+            elif isinstance(member, StoreFollower):
                 vote = fanout.ask(member, partial(_store_vote, member, history, may_guess))
             else:
                 vote = fanout.ask(member, partial(_own_vote, member.backend))
@@ -205,6 +219,8 @@ class Checkpoints:
             if recorder.finished_job and recorder.mark and counters <= recorder.mark.counters:
                 return False
             recorder.make_durable()
+        if self.uploader:
+            self.uploader.before_checkpoint()
         return True
 
     def save(self, mark: Mark, function: CheckpointFn | None) -> None:
@@ -222,7 +238,10 @@ class Checkpoints:
         if is_new:
             with self._recorder.call("save_data"):
                 self.origin = Origin.SAVED
-                self._recorder.save(self._placed(replace(mark, path=path, reuses_path=reuses_path)))
+                mark = self._placed(replace(mark, path=path, reuses_path=reuses_path))
+                if self.uploader:
+                    self.uploader.take(mark := mark.with_an_id())
+                self._recorder.save(mark)
 
     def _placed(self, mark: Mark) -> Mark:
         """With what finds its checkpoint from another directory, and tells if that was replaced."""

@@ -28,7 +28,8 @@ def prepare_journal(run: Run, recorder: Recorder) -> int:
         _refuse_parents_places(run, recorder)
         has_written = any(store.cursor_file().read().cursors for store in fanout.stores)
         if not history.end and not (run.previous and has_written):
-            begin_with_parent(run.dir, parent, journal, [store.child for store in fanout.stores])
+            children = [store.child for store in fanout.stores]
+            begin_with_parent(run.dir, parent, journal, children, run.site)
             history = recorder.history()
     stores = [s for s in fanout.stores if run.previous or (s.child.fixed_dir and not parent)]
     gone = {s.name for s in stores if s.name in known and not s.backend.log_dir.is_dir()}

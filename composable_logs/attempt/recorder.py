@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -297,7 +296,7 @@ class Recorder:
         changed = changes(self._marked_gates, gates)
         stores = tuple(store.name for store in self.fanout.stores)
         mark = replace(mark, wall_time=time.time(), stores=stores, voters=self.fanout.voters())
-        mark = replace(mark, id=mark.id or uuid.uuid4().hex[:12])
+        mark = mark.with_an_id()
         while True:
             mark = replace(mark, serial=self._serial + 1)
             row = mark_row(mark, changed)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from composable_logs.core import disk
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.options import BUCKET_URL, PathText
-from composable_logs.run.site import BOOKKEEPING
 
+#: In a directory that stands for a run in a bucket.
+BOOKKEEPING = ".bucket"
 _ADDRESS_FILE = "address"
 _BUCKET_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -70,6 +71,13 @@ class Cache:
 
     def copy_dir(self, address: Address) -> Path:
         return self.dir.joinpath("copies", *address)
+
+    def address_of_copy(self, directory: Path) -> Address | None:
+        """None for a directory that is not among the copies."""
+        if not directory.is_relative_to(copies := self.dir / "copies"):
+            return None
+        scheme, bucket, *parts = directory.relative_to(copies).parts
+        return Address(scheme, bucket, "/".join(parts))
 
 
 def address_of(path: PathText) -> Address | None:

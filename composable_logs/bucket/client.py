@@ -4,7 +4,7 @@ import html
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -21,7 +21,7 @@ CHUNK_BYTES = 8 << 20
 _MOST_PARTS = 9000
 _SMALL_BYTES = 256 << 10
 _SMALL_SECS, _LARGE_SECS = 10, 180
-_THREADS = 8
+_THREADS, _MOST_TRIES = 8, 5
 _USED_BY: set[int] = set()
 _ADVICE = {
     "NoSuchBucket": "Create the bucket first, or check its name and the endpoint",
@@ -186,7 +186,11 @@ def _stores(scheme: str, bucket: str, _environment: object) -> tuple[Any, Any]:
     from obstore.store import from_url
 
     access = _s3_access(bucket) if scheme == "s3" else {}
-    pauses = {"init_backoff": timedelta(seconds=0.2), "max_backoff": timedelta(seconds=1), "base": 2}
+    pauses = {
+        "init_backoff": timedelta(seconds=0.2),
+        "max_backoff": timedelta(seconds=1),
+        "base": 2,
+    }
     retries = {"max_retries": 3, "retry_timeout": timedelta(seconds=_SMALL_SECS), "backoff": pauses}
 
     def store(seconds: float) -> Any:
@@ -224,6 +228,14 @@ def _s3_access(bucket: str) -> dict[str, Any]:
             "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
         )
     return {"endpoint": endpoint, "region": region, "credential_provider": current}
+
+
+def despite_merges(fetch: Callable[[], None]) -> None:
+    """A live job deletes pieces that it has merged, so a fetch may need to read the head again."""
+    for _ in range(_MOST_TRIES - 1):
+        with suppress(Missing):
+            return fetch()
+    return fetch()
 
 
 def each(request: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:

@@ -48,6 +48,8 @@ class Saved:
     path: str
     path_in_run: str | None
     full_path: str | None
+    #: Whether a later mark names the same place, with other contents.
+    is_displaced: bool = False
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Saved":
@@ -60,6 +62,15 @@ class Saved:
     @property
     def place(self) -> str:
         return self.path_in_run or self.full_path or self.path
+
+    @property
+    def name(self) -> str:
+        """Of its file or directory."""
+        return self.key.rpartition("/")[2]
+
+    def named_by(self, mark: Mark) -> "Saved":
+        """The same objects, as another mark's checkpoint."""
+        return Saved(self.key, self.parts, str(mark.path), mark.path_in_run, mark.full_path)
 
     def key_of(self, name: str) -> str:
         return f"{self.key}/{name}" if name else self.key
@@ -79,6 +90,11 @@ class Holder(NamedTuple):
     stale_secs: float
     #: False once it has let go.
     holds: bool = True
+
+    @property
+    def beat_secs(self) -> float:
+        """The time between two writes of its head."""
+        return min(self.stale_secs / 6, 5.0)
 
 
 @dataclass(frozen=True)
@@ -144,7 +160,8 @@ def writer_of(key: str) -> str | None:
     """None if an object is no head."""
     if key == FILE_NAME:
         return JOB
-    return writer if _WRITER.fullmatch(writer := key.removesuffix(".json")) and writer != key else None
+    writer = key.removesuffix(".json")
+    return writer if writer != key and _WRITER.fullmatch(writer) else None
 
 
 def rank_of(writer: str) -> int | None:

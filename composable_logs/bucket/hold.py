@@ -27,11 +27,6 @@ class RunDeleted(LoggingError):
     """The head is gone from the bucket."""
 
 
-def beat_secs(stale_secs: float) -> float:
-    """The time between two writes of a live job's head."""
-    return min(stale_secs / 6, 5.0)
-
-
 class Hold:
     """One writer's head. A write succeeds only if nobody else has written since the last one."""
 
@@ -42,9 +37,15 @@ class Hold:
         self.head = Head(holder=self.holder)
         self._key = head_key(writer)
         self._version: dict[str, str] | None = None
-        self._beats, self._written_at = 0, 0.0
+        #: When the last write that succeeded began.
+        self.written_at = 0.0
+        #: Called from the heartbeat's thread, when it finds that another process has the head.
+        self.on_loss: Callable[[], None] = lambda: None
+        self._beats = 0
+        #: Why no more is written.
+        self._end: LoggingError | None = None
         self._lock = threading.Lock()
-        self._heartbeat: Worker | None = None
+        self._heartbeat = Worker("bucket heartbeat", self._beat, self.holder.beat_secs / 4)
 
     def create(self) -> bool:
         """False if there is such a head already."""
@@ -52,7 +53,7 @@ class Hold:
             self.commit(self.head)
         except HoldLost:
             return False
-        _alive.add(self.holder.token)
+        self.keep_alive()
         return True
 
     def take(self, attempt: int | None = None) -> None:
@@ -68,43 +69,56 @@ class Hold:
                 head = Head.parse(stored.data, self.bucket.address / self._key)
                 if attempt is not None and head.attempt > attempt:
                     raise RunInUse(f"{self.bucket.address} has been resumed by a later launch")
-                if self.writer == JOB and not watch.is_free(head, stored):
+                if attempt is None and not watch.is_free(head, stored):
                     continue
                 self.head, self._version = head, stored.version
             with suppress(HoldLost):  # another was quicker, and is looked at next
                 self.commit(replace(self.head, attempt=attempt or self.head.attempt))
-                _alive.add(self.holder.token)
+                self.keep_alive()
                 return
 
-    def keep_alive(self, on_loss: Callable[[], None]) -> None:
+    def keep_alive(self) -> None:
         """From a thread of its own, so that no long upload lets the job look dead."""
-        period = beat_secs(self.holder.stale_secs)
-
-        def beat() -> None:
-            try:
-                if time.monotonic() - self._written_at > 1.1 * period:
-                    self._write(None)
-            except HoldLost:
-                self.stop()
-                on_loss()
-            except LoggingError:  # the uploader meets the same, and says so
-                pass
-
-        self._heartbeat = Worker("bucket heartbeat", beat, period / 4)
+        _alive.add(self.holder.token)
         self._heartbeat.wake()
 
     def commit(self, head: Head, *, lets_go: bool = False) -> None:
         self._write(replace(head, holder=self.holder._replace(holds=not lets_go)))
 
+    def let_go(self) -> None:
+        """Leave the head as it is, if the bucket answers. One that only took a name is deleted."""
+        with suppress(LoggingError):
+            if self.holder.token in _alive:
+                self.commit(self.head, lets_go=True)
+                if self.writer == JOB and not self.head.run:
+                    self._heartbeat.stop()
+                    self.bucket.delete([self._key])
+        self.stop()
+
     def stop(self) -> None:
-        """Give no more signs of life."""
+        """Write no more, and give no more signs of life."""
         _alive.discard(self.holder.token)
-        if self._heartbeat:
-            self._heartbeat.stop()
+        self._end = self._end or LoggingError(f"this process has let go of {self.bucket.address}")
+        self._heartbeat.stop()
+
+    def _beat(self) -> None:
+        try:
+            if time.monotonic() - self.written_at > 1.1 * self.holder.beat_secs:
+                self._write(None)
+        except HoldLost as error:
+            self._end = error
+            self.stop()
+            self.on_loss()
+        except LoggingError:  # the uploader meets the same, and says so
+            pass
 
     def _write(self, head: Head | None) -> None:
         """With no head, the last one is written again."""
         with self._lock:
+            if self._end:
+                raise self._end
+            if head is None and self.head.holder != self.holder:
+                return
             self.head, self._beats = head or self.head, self._beats + 1
             data, began = self.head.dump(self._beats), time.monotonic()
             for _ in range(3):
@@ -113,7 +127,7 @@ class Hold:
                 except (Conflict, Missing):
                     self._version = self._own_version()
                 else:
-                    self._written_at = began
+                    self.written_at = began
                     return
             raise BucketError(f"{self.bucket.address} refuses conditional writes that should pass")
 
@@ -144,13 +158,13 @@ class _Watch:
     def is_free(self, head: Head, stored: Stored) -> bool:
         """If that cannot be told yet, it waits a little."""
         holder, now = head.holder, time.monotonic()
-        if holder is None or not holder.holds or _is_void(holder):
+        if holder is None or not holder.holds or is_void(holder):
             return True
         has_beaten = self._seen not in (None, stored.version)
         if self._seen != stored.version:
             self._seen, self._since = stored.version, now
-        period, age = beat_secs(holder.stale_secs), time.time() - stored.written
-        life = judge(holder.stale_secs, period, age, now - self._since, has_beaten=has_beaten)
+        age = time.time() - stored.written - 1  # the bucket's clock gives whole seconds
+        life = judge(holder, age=age, still_for=now - self._since, has_beaten=has_beaten)
         if life is Life.ALIVE and now > self._began + 2:  # one that is closing gets so long
             raise RunInUse(
                 f"{self._address} is in use: a live process is still running it. Stop that "
@@ -164,11 +178,12 @@ class _Watch:
                     f"Waiting up to {holder.stale_secs:g} s to be sure that the job which was "
                     f"writing {self._address} is dead"
                 )
-            time.sleep(min(period / 2, 1.0))
+            time.sleep(min(holder.beat_secs / 2, 1.0))
         return life is Life.DEAD
 
 
-def _is_void(holder: Holder) -> bool:
+def is_void(holder: Holder) -> bool:
+    """Whether this machine knows for sure that the process does not hold the head."""
     if holder.machine != this_machine():
         return False
     return holder.token not in _alive if holder.pid == os.getpid() else not is_running(holder.pid)

@@ -1,6 +1,5 @@
-"""Following a journal as it is written, for its marks and for what has yet to be sent."""
+"""The marks of a journal that is being written, and the checkpoints that they name."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from composable_logs.core.mark import Mark
@@ -20,14 +19,13 @@ class LiveMarks:
         self._marks: list[tuple[int, Mark]] = []
         self._rewind = 0
 
-    def read(self, entries: Iterable[Entry]) -> None:
-        """The journal's next entries."""
-        for entry in entries:
-            if entry.head.rewind != self._rewind:
-                self._rewind = entry.head.rewind
-                self._marks = [one for one in self._marks if one[0] <= entry.head.kept]
-            if mark := mark_in(entry):
-                self._marks.append((entry.number, mark))
+    def read(self, entry: Entry, mark: Mark | None) -> None:
+        """The journal's next entry, and the mark that it is."""
+        if entry.head.rewind != self._rewind:
+            self._rewind = entry.head.rewind
+            self._marks = [one for one in self._marks if one[0] <= entry.head.kept]
+        if mark:
+            self._marks.append((entry.number, mark))
 
     def all(self) -> list[Mark]:
         """Oldest first."""
@@ -37,6 +35,11 @@ class LiveMarks:
 def is_on_disk(mark: Mark) -> bool:
     """Whether it named a local checkpoint when it was made."""
     return bool(mark.path_in_run or mark.full_path)
+
+
+def place_of(mark: Mark) -> str:
+    """Alike for two marks that name one path."""
+    return mark.path_in_run or mark.full_path or str(mark.path)
 
 
 def file_of(mark: Mark, run_dir: Path) -> Path:

@@ -1,5 +1,6 @@
 """A file as a list of objects, since an object cannot be added to."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -21,10 +22,11 @@ def size_of(pieces: Sequence[Piece]) -> int:
 
 
 def grown(
-    bucket: Bucket, path: Path, pieces: list[Piece], end: int, new_key: Callable[[], str]
+    bucket: Bucket, path: Path, pieces: list[Piece], end: int | None, new_key: Callable[[], str]
 ) -> Iterator[list[Piece]]:
-    """Send a file's further bytes up to `end`. It yields the list as it is after each request."""
+    """Send a file's further bytes, up to `end` if given. It yields the list after each request."""
     with path.open("rb") as file:
+        end = file.seek(0, 2) if end is None else end
         while (start := size_of(pieces)) < end:
             file.seek(start)
             if not (data := file.read(min(end - start, CHUNK_BYTES))):
@@ -46,14 +48,6 @@ def _to_merge(file: BinaryIO, pieces: list[Piece], level: int, room: int) -> byt
     return b"".join(parts) if [*map(crc32c, parts)] == [piece.crc for piece in last] else b""
 
 
-def replaced(bucket: Bucket, data: bytes, pieces: list[Piece], key: str) -> list[Piece]:
-    """For a file that is sent whole whenever it has changed."""
-    if [piece[1:3] for piece in pieces] == [(len(data), crc32c(data))]:
-        return pieces
-    bucket.put(key, data)
-    return [Piece(key, len(data), crc32c(data))]
-
-
 def intact_bytes(path: Path, pieces: Sequence[Piece]) -> int:
     """How far a local file is the same as the pieces, counting whole pieces."""
     if not path.is_file():
@@ -67,9 +61,9 @@ def intact_bytes(path: Path, pieces: Sequence[Piece]) -> int:
     return found
 
 
-def fetch_rest(bucket: Bucket, path: Path, pieces: Sequence[Piece], has: int) -> None:
-    """Write what follows a file's first bytes. A reader of the file only ever sees it grow."""
-    start, wanted = 0, []
+def fetch_rest(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
+    """Write the pieces that a file lacks. A reader of the file only ever sees it grow."""
+    start, has, wanted = 0, intact_bytes(path, pieces), []
     for piece in pieces:
         wanted += [(start, piece)] if start + piece.size > has else []
         start += piece.size
@@ -82,11 +76,17 @@ def fetch_rest(bucket: Bucket, path: Path, pieces: Sequence[Piece], has: int) ->
             batch = wanted[first : first + 8]
             file.seek(batch[0][0])
             file.writelines(each(lambda one: _content(bucket, one[1]), batch))
+    disk.sync(path)
 
 
-def fetch_whole(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
+def fetch_exactly(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
+    """For a file that may have been written anew. A small one is replaced in one step."""
     size = size_of(pieces)
-    if not (path.is_file() and path.stat().st_size == size == intact_bytes(path, pieces)):
+    if len(pieces) > 1:
+        fetch_rest(bucket, path, pieces)
+        if path.stat().st_size > size:
+            os.truncate(path, size)
+    elif not (path.is_file() and path.stat().st_size == size == intact_bytes(path, pieces)):
         write(path, b"".join(_content(bucket, piece) for piece in pieces))
 
 

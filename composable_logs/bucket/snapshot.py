@@ -12,7 +12,8 @@ from google_crc32c import extend as extend_crc
 from composable_logs.bucket.address import is_plain_name, remove
 from composable_logs.bucket.client import CHUNK_BYTES, Bucket, each
 from composable_logs.bucket.head import Part, Saved
-from composable_logs.bucket.stand_ins import StandIn, are_alike, parts_at
+from composable_logs.bucket.marks import place_of
+from composable_logs.bucket.stand_ins import StandIn, parts_at
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
 
@@ -29,10 +30,10 @@ class Snapshot:
     """
 
     def __init__(self, mark: Mark, source: Path, directory: Path) -> None:
-        self.mark, self.source = mark, source
+        self.mark, self.source, self.place = mark, source, place_of(mark)
         self.taken_at = time.monotonic()
-        #: Set once it is known that it will not be sent.
-        self.is_dropped = False
+        #: Set once it is known that it will not be sent; and if that is as a file has changed.
+        self.is_dropped = self.is_spoiled = False
         self.stand_in = StandIn.at(source)
         self.parts: dict[str, Part] = {}
         #: Whether some file has no link, as it lies on another file system.
@@ -42,18 +43,14 @@ class Snapshot:
         self._sent: dict[str, Part] = {}
         self.take_new_files()
 
-    @property
-    def place(self) -> str:
-        return self.mark.path_in_run or self.mark.full_path or str(self.mark.path)
-
     def take_new_files(self) -> None:
         """Other ranks may add their files to a directory after rank 0 has marked it."""
         now = {} if self.stand_in else parts_at(self.source)
         if any(now.get(name) != part for name, part in self.parts.items()):
             return
         for name in (name for name in now if name not in self.parts):
-            if name and not all(map(is_plain_name, name.split("/"))):
-                raise LoggingError(f"{str(self.source / name)!r} has no name for a bucket. Rename it")
+            if not all(map(is_plain_name, Path(self.source.name, name).parts)):
+                raise LoggingError(f"a bucket takes no name like {str(self.source / name)!r}")
             self._dir.mkdir(exist_ok=True)
             link = self._dir / str(len(self._files))
             try:
@@ -77,10 +74,7 @@ class Snapshot:
                 remove(copy)
 
     def is_kept_by_the_trainer(self) -> bool:
-        return bool(self.stand_in or not self.parts or self.source.exists())
-
-    def is_same_as(self, saved: Saved) -> bool:
-        return saved.place == self.place and are_alike(saved.parts, self.parts)
+        return not self.parts or self.source.exists()
 
     def send(self, bucket: Bucket, key: str, progress: Callable[[], None]) -> Saved:
         """After a failure, the same call goes on with the files that are left."""

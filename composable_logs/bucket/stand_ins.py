@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from google_crc32c import extend as extend_crc
 
-from composable_logs.bucket.address import Address, draft_name, remove
-from composable_logs.bucket.client import Bucket, each
+from composable_logs.bucket.address import BOOKKEEPING, Address, draft_name, remove
+from composable_logs.bucket.client import Bucket, Missing, each
 from composable_logs.bucket.head import Part, Saved
 from composable_logs.core import disk
 from composable_logs.core.errors import LoggingError
-from composable_logs.core.mark import FETCHED
+from composable_logs.core.options import PathText
 from composable_logs.run.lock import locked
 
 #: The note of a checkpoint that is a directory.
@@ -38,7 +38,7 @@ class StandIn(NamedTuple):
                 if file.read(len(_FIRST_LINE)) != _FIRST_LINE:
                     return None
                 run, saved = json.loads(file.readlines()[-1])
-        except OSError:
+        except (OSError, ValueError):  # a mark's path may be any text
             return None
         return cls(Address(*run), Saved.from_json(saved))
 
@@ -79,16 +79,18 @@ class StandIn(NamedTuple):
             for folder in (one for one in (draft, *draft.rglob("*")) if one.is_dir()):
                 _set_time(folder, max(part.mtime_ns for part in self.saved.parts.values()))
             _move(draft, path)
+        except Missing:
+            raise LoggingError(f"the checkpoint {self.address} is no longer kept") from None
         finally:
             remove(draft)
 
 
-def fetch_if_stand_in(path: Path, lock_in: Path) -> None:
+def fetch_if_stand_in(path: PathText | None, run_dir: Path) -> None:
     """Of several ranks on one machine, the first fetches it and the others wait."""
-    if StandIn.at(path):
-        with locked(lock_in / "fetch-lock"):
-            if stand_in := StandIn.at(path):
-                stand_in.fetch(path)
+    if path and StandIn.at(place := Path(path)):
+        with locked(run_dir / BOOKKEEPING / "fetch-lock"):
+            if stand_in := StandIn.at(place):
+                stand_in.fetch(place)
 
 
 def parts_at(path: Path) -> dict[str, Part]:
@@ -109,25 +111,6 @@ def is_at(path: Path, saved: Saved) -> bool:
     """Whether the checkpoint is there, or its note."""
     stand_in = StandIn.at(path)
     return stand_in.saved.key == saved.key if stand_in else are_alike(parts_at(path), saved.parts)
-
-
-def place_of(mark_id: str, saved: Saved, run_dir: Path, launch_dir: Path | None = None) -> Path:
-    """Where a checkpoint belongs on this machine.
-
-    One from outside the run goes back there only if it is there already, or if that is a free
-    place under the launch's directory. A bucket's contents choose no other place to write to.
-    """
-    if saved.path_in_run:
-        return run_dir / saved.path_in_run
-    own = run_dir / FETCHED / mark_id / Path(saved.place).name
-    if launch_dir and not own.exists():
-        if is_at(before := Path(saved.place), saved):
-            return before
-        path = Path(os.path.abspath(saved.path))
-        is_free = not path.exists() and path.resolve().is_relative_to(launch_dir.resolve())
-        if is_free or is_at(path, saved):
-            return path
-    return own
 
 
 def _set_time(path: Path, nanoseconds: int) -> None:

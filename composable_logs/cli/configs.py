@@ -60,8 +60,10 @@ def check(
     if not planned.children:
         say("No backend is selected, so nothing would be written.")
         return
-    run = manager._root() / "<run>"
-    say(f"{'run':<12}{printable(str(run))}")
+    site = manager._site()
+    say(f"{'run':<12}{printable(str(site.root / '<run>'))}")
+    if str(site) != str(site.root):
+        say(f"{'sent to':<12}{printable(f'{site}/<run>')}")
     say(f"{'resume':<12}{shown(settings.resume)}, restoring from {settings.restore_from}")
     if settings.fork_from:
         say(f"{'fork of':<12}{printable(str(settings.fork_from))}")

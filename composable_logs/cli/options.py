@@ -10,6 +10,9 @@ from typer import Argument, BadParameter, Option
 from composable_logs.analysis.aliases import Aliases
 from composable_logs.analysis.index import Listing, scan
 from composable_logs.analysis.selecting import matching
+from composable_logs.bucket.address import Address
+from composable_logs.bucket.copies import Depth, shown_as
+from composable_logs.bucket.trees import fetched
 from composable_logs.cli.tables import Format
 from composable_logs.cli.terminal import track
 from composable_logs.core.errors import LoggingError
@@ -22,11 +25,13 @@ Roots = Annotated[
     list[Path] | None,
     Argument(
         metavar="ROOT",
-        help="Directories with runs at any depth, or CSV files.",
+        help="Directories or s3:// addresses with runs at any depth, or CSV files.",
         show_default="logs",
     ),
 ]
-RunDir = Annotated[Path, Argument(metavar="RUN", help="A run's directory.", show_default=False)]
+RunDir = Annotated[
+    Path, Argument(metavar="RUN", help="A run's directory or address.", show_default=False)
+]
 Where = Annotated[
     list[str] | None,
     Option(
@@ -77,10 +82,11 @@ def select(
     pattern: Sequence[str] | None,
     *,
     quietly: bool = False,
+    depth: Depth = Depth.RECORDS,
 ) -> Listing:
     """The runs that the arguments name."""
     progress = iter if quietly else partial(track, description="Listing")
-    listing = scan(roots or ["logs"], aliases_in(alias), pattern, progress)
+    listing = scan(roots or ["logs"], aliases_in(alias), pattern, progress, depth)
     listing.entries = matching(listing.entries, conditions_in(where))
     return listing
 
@@ -110,7 +116,8 @@ def reader_of(listing: Listing, source: str | None) -> "MetricReader":
 
 def run_directory(path: Path) -> Path:
     """A run's directory; given the directory above by mistake, the error names some runs in it."""
-    path = path.expanduser().resolve()
+    given, path = Address.parse(path), fetched(path, Depth.HEADS).expanduser().resolve()
     if not (path / FILE_NAME).is_file() and (inside := list(run_dirs(path, deep=True))):
-        raise LoggingError(f"{path} is not a run, but holds {len(inside)}, such as {inside[-1]}")
+        one = shown_as(inside[-1])
+        raise LoggingError(f"{given or path} is not a run, but holds {len(inside)}, such as {one}")
     return path

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from composable_logs.cli.options import ConfigDirs, RunDir, Source, run_directory
 from composable_logs.cli.terminal import say, track
+from composable_logs.run.settings import RunSettings
 
 
 def replay(
@@ -22,12 +23,12 @@ def replay(
 ) -> None:
     """Write a stored run into another backend. Doing it again adds only what is new."""
     from composable_logs.analysis.replay import replay as carry_out
+    from composable_logs.bucket.visits import visiting
     from composable_logs.config.catalog import child_for_replay
 
     make_child = partial(child_for_replay, to, overrides or [], config_dirs or [])
-    done = carry_out(
-        run_directory(run), make_child, source, partial(track, description="Replaying")
-    )
+    with visiting(run_directory(run), RunSettings()) as directory:
+        done = carry_out(directory, make_child, source, partial(track, description="Replaying"))
     if done.rewritten:
         say(f"{done.place} held other records, which are now set aside")
     if done.written:

@@ -10,6 +10,7 @@ from typer import BadParameter, Option
 from composable_logs.analysis.entry import Entry, listed, titles, varying
 from composable_logs.analysis.folding import folded
 from composable_logs.analysis.index import Listing
+from composable_logs.bucket.copies import Depth
 from composable_logs.cli.comparing import Last, Mode, Value, WhichMode, WhichValue, mode_for
 from composable_logs.cli.options import (
     Alias,
@@ -69,7 +70,8 @@ def runs(
         listings = partial(select, roots, where, alias, pattern, quietly=True)
         Watch(listings, table_of, metrics, _scorer(value, last), source).follow(interval)
         return
-    listing, columns = select(roots, where, alias, pattern), {}
+    depth = Depth.RECORDS if metrics else Depth.HEADS
+    listing, columns = select(roots, where, alias, pattern, depth=depth), {}
     for name in metrics:
         score, found = _scorer(value, last), reader_of(listing, source).each(listing.entries, name)
         columns[name] = {entry.name: score(series) for entry, series in found}

@@ -10,6 +10,7 @@ from typer import Option
 from composable_logs.analysis import account
 from composable_logs.analysis.entry import read_entry
 from composable_logs.analysis.provenance import commands_to_repeat
+from composable_logs.bucket.copies import Depth, deepen
 from composable_logs.cli.options import Alias, Pattern, RunDir, Source, aliases_in, run_directory
 from composable_logs.cli.tables import Table
 from composable_logs.cli.terminal import say
@@ -51,6 +52,7 @@ def show(
         _show_params(other.params)
         _show_latest(other)
         return
+    deepen(path, Depth.MEDIA)
     entry = read_entry(path, run.name)
     manifest = entry.manifest
     assert manifest is not None

@@ -1,10 +1,13 @@
-"""`composable-logs sync`: send what the tracking services still lack."""
+"""`composable-logs sync`: send what buckets and tracking services still lack."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from composable_logs.bucket.address import Address, Cache, address_of
 from composable_logs.core.errors import LoggingError, printable
 from composable_logs.readers.jsonl import ORDER_FILE
 from composable_logs.run.lock import is_locked
@@ -16,7 +19,9 @@ from composable_logs.services.sender import Sender
 
 
 def sync(
-    path: Annotated[Path, typer.Argument(help="A run, or a directory of runs.")] = Path("logs"),
+    path: Annotated[Path, typer.Argument(help="A run, a directory of runs, or an address.")] = Path(
+        "logs"
+    ),
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to spend on each run.")] = 600,
     tracking_uri: Annotated[
         str | None, typer.Option(help="Where unsent MLflow runs go, if not where their jobs said.")
@@ -24,23 +29,52 @@ def sync(
     experiment: Annotated[
         str | None, typer.Option(help="The MLflow experiment for unsent runs, if not their jobs'.")
     ] = None,
+    cache_dir: Annotated[
+        Path | None, typer.Option(help="With an address: the jobs' logging.cache_dir, if any.")
+    ] = None,
 ) -> None:
-    """Send what MLflow and W&B lack, and what a killed script appended. It doubles nothing."""
-    if not path.is_dir():
+    """Send what a bucket, MLflow and W&B lack, and what a killed script appended.
+
+    It doubles nothing.
+    """
+    from composable_logs.cli.sync_bucket import BucketSync, places_of
+
+    send = partial(_send, timeout=timeout, uri=tracking_uri, experiment=experiment)
+    cache = Cache(cache_dir)
+    buckets = BucketSync(cache, timeout, lambda run: _sync([run], _outboxes(run), send))
+    if address := Address.parse(path):
+        done = [*map(buckets.sync, places_of(address, cache))]
+        if not buckets.has_acted:
+            typer.echo(printable(f"Nothing in {cache.dir} waits to be sent to {address}."))
+    elif not path.is_dir():
         raise LoggingError(f"{path} is not a directory")
-    taken_in = [_take_in_appended(run) for run in run_dirs(path, deep=True)]
-    outboxes, complete = _outboxes(path), all(taken_in)
-    if not outboxes:
-        typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
+    else:
+        runs = list(run_dirs(path, deep=True))
+        away = [run.resolve() for run in runs if address_of(run)]
+        outboxes = [box for box in _outboxes(path) if not any(map(box.dir.is_relative_to, away))]
+        done = [*map(buckets.sync, away)]
+        done.append(_sync([run for run in runs if not address_of(run)], outboxes, send))
+        if away and not buckets.has_acted:
+            typer.echo(printable(f"Nothing in {path} waits to be sent to a bucket."))
+        elif not away and not outboxes:
+            typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
+    if not all(done):
+        raise typer.Exit(1)
+
+
+def _sync(
+    runs: list[Path], outboxes: list[Outbox], send: Callable[[Outbox], tuple[bool, str]]
+) -> bool:
+    """For local directories. Returns whether all is well."""
+    complete = all([_take_in_appended(run) for run in runs])  # noqa: C419  # each gets its turn
     for outbox in outboxes:
         try:
-            done, report = _send(outbox, timeout, tracking_uri, experiment)
+            done, report = send(outbox)
         except (LoggingError, OSError) as error:
             done, report = False, str(error)
         typer.echo(printable(f"{outbox.dir}: {report}"), err=not done)
         complete = complete and done
-    if not complete:
-        raise typer.Exit(1)
+    return complete
 
 
 def _take_in_appended(run: Path) -> bool:

@@ -5,17 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from composable_logs.bucket.tags import edit_tags
 from composable_logs.cli.options import RunDir, run_directory
 from composable_logs.cli.terminal import say
 from composable_logs.core.errors import printable
 from composable_logs.run.manifest import Manifest
 from composable_logs.run.redact import Redactor
 from composable_logs.run.secrets import Secrets
-from composable_logs.run.tags import Tags, as_tags, editing
+from composable_logs.run.tags import Tags, as_tags
 
 
 def tag(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs' directories.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs' directories or addresses.")],
     add: Annotated[
         list[str] | None,
         Option(metavar="TAG", help="May be repeated. `ignore` leaves a run out of comparisons."),
@@ -26,8 +27,7 @@ def tag(
     added, removed = as_tags(add or [], "--add"), as_tags(remove or [], "--remove")
     for directory in [_checked(run) for run in runs]:  # a slip in one name changes no run
         if added or removed:
-            with editing(directory) as stored:
-                stored.change(added, removed)
+            edit_tags(directory, lambda tags: tags.change(added, removed))
         say(printable(f"{directory.name}: {', '.join(Tags.read(directory).tags) or 'no tags'}"))
 
 
@@ -40,9 +40,9 @@ def note(
     if text is None:
         say(Tags.read(directory).note or "")
         return
-    with editing(directory) as stored:
-        before, stored.note = stored.note, Redactor(Secrets()).text(text) or None
-    if before and before != stored.note:
+    new = Redactor(Secrets()).text(text) or None
+    before = edit_tags(directory, lambda tags: setattr(tags, "note", new)).note
+    if before and before != new:
         say(f"It replaces: {before}")
 
 

@@ -9,6 +9,8 @@ from typer import BadParameter, Option
 
 from composable_logs.analysis.entry import listed
 from composable_logs.analysis.index import absolute
+from composable_logs.bucket.address import Address
+from composable_logs.bucket.trees import Follower
 from composable_logs.cli.comparing import (
     Axis,
     Band,
@@ -54,7 +56,7 @@ def ui(
         require_extra(module, "ui", "ui")
     from composable_logs.ui import server
 
-    app = server.application(_viewer(roots, where, alias, pattern))
+    app = server.application(_viewer(roots, where, alias, pattern, is_live=True))
     with server.listen(_PORTS if port is None else range(port, port + 1)) as listener:
         say(f"http://{server.HOST}:{listener.getsockname()[1]}/")
         tell("Open that address in a browser. Ctrl-C stops the viewer.")
@@ -83,14 +85,15 @@ def report(
     if output.suffix.lower() not in (".html", ".htm"):
         raise BadParameter("it must end in .html", param_hint="--output")
     check_smooth(smooth)
-    for root in (root for root in absolute(roots or ()) if not root.exists()):
+    local = absolute([root for root in roots or () if not Address.parse(root)])
+    for root in (root for root in local if not root.exists()):
         raise LoggingError(f"{root} does not exist")
     require_extra("plotly", "ui", "report")
     from composable_logs.ui import report as reports
 
     keys = [listed(given) if given else None for given in (by, over)]
     settings = reports.Settings(keys[0], keys[1], statistic.value, band.value, smooth, x.value)
-    viewer = _viewer(roots, where, alias, pattern)
+    viewer = _viewer(roots, where, alias, pattern, is_live=False)
     page = reports.report(viewer, listed(metric or []), settings, track).encode()
     (output := output.expanduser()).parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as file:
@@ -103,12 +106,17 @@ def _viewer(
     where: Sequence[str] | None,
     alias: Sequence[str] | None,
     pattern: Sequence[str] | None,
+    *,
+    is_live: bool,
 ) -> "Viewer":
     from composable_logs.analysis.catalog import Catalog
     from composable_logs.ui.viewer import Viewer
 
-    paths = absolute(roots or [Path("logs")])
+    given = {Address.parse(root) or absolute([root])[0]: None for root in roots or [Path("logs")]}
+    follower = Follower([root for root in given if isinstance(root, Address)], is_live=is_live)
+    paths = [root if isinstance(root, Path) else follower.dir_of(root) for root in given]
     options = {"where": where, "alias": alias, "pattern": pattern}
     words = [f"--{name}={value}" for name, values in options.items() for value in values or ()]
     catalog = Catalog(paths, aliases_in(alias), pattern or (), conditions_in(where))
-    return Viewer(catalog, Labels(None, [], []).pairs, [*map(str, paths), *words])
+    catalog.troubles = lambda: follower.notes
+    return Viewer(catalog, Labels(None, [], []).pairs, [*map(str, given), *words])

@@ -41,9 +41,12 @@ class Fence:
             if self._is_ours():
                 self._asked_at = now
             else:
-                self.is_lost = True
-                self.on_loss()
+                self.lose()
         return not self.is_lost
+
+    def lose(self) -> None:
+        self.is_lost = True
+        self.on_loss()
 
     def error(self) -> TakenOver:
         return TakenOver(

@@ -1,6 +1,7 @@
 """The mark: the journal's note of a checkpoint."""
 
 import os
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -21,6 +22,8 @@ NO_STATE: Counters = (0, 0, 0)
 STEPS, NAMES = "steps", "names"
 #: A stream's last step, and how often each name was logged there, if that was more than once.
 COUNTS = "counts"
+#: In a run from a bucket: the folder of the checkpoints whose own places are not to be had here.
+FETCHED = "fetched"
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,16 @@ class Mark:
         """Where the checkpoint is now, as the run may have been moved."""
         if self.path is None:
             return None
+        if os.path.exists(fetched := os.path.join(run_dir, FETCHED, self.id)):
+            return next(Path(fetched).glob("[!.]*"), Path(fetched, os.path.basename(self.path)))
         if self.path_in_run is not None:
             return run_dir / self.path_in_run
         if self.full_path and not os.path.exists(self.path):  # seen from another directory now
             return Path(self.full_path)
         return Path(self.path)
+
+    def with_an_id(self) -> "Mark":
+        return replace(self, id=self.id or uuid.uuid4().hex[:12])
 
     def at(self, path: str | None, path_in_run: str | None) -> "Mark":
         """The same mark, for a checkpoint in another place."""

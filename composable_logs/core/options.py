@@ -39,13 +39,15 @@ CHILD_SCHEMA = {
 
 #: With one slash, since `Path` drops the second. One letter alone is a drive on Windows.
 _URL = re.compile(r"([A-Za-z][\w+.-]+(?:::[\w+.-]+)*):/")
+#: The addresses that a run may have. Those of other kinds are refused.
+BUCKET_URL = re.compile(r"(s3|gs|az):/", re.IGNORECASE)
 
 
 def local_path(key: str, path: PathText) -> Path:
     """The setting `key` as a path. A URL would become a local folder such as `gs:`."""
     if url := _URL.match(os.fspath(path)):
         raise ConfigError(
-            f"{key} is a {url[1]}:// address, and only paths are supported. Give a directory on a "
-            "local or mounted file system"
+            f"{key} is a {url[1]}:// address, and only a path will do there. A whole run can be in "
+            "a bucket, with an s3://, gs:// or az:// address as logging.root_dir"
         )
     return Path(path)

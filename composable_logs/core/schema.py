@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from composable_logs.core.errors import ConfigError, suggest
-from composable_logs.core.options import local_path
+from composable_logs.core.options import BUCKET_URL, local_path
 
 _WORDS = {
     int: "a whole number, 0 or more",
@@ -17,12 +17,14 @@ _WORDS = {
     os.PathLike: "text",
     type(None): "null",
 }
+#: The settings that may be addresses in a bucket.
+_ADDRESSES = ("logging.root_dir", "logging.resume", "logging.append_to", "logging.fork_from")
 
 
 def checked(prefix: str, given: Mapping[str, Any], hints: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as their annotated types, and each choice in its own letter case.
 
-    Every number among our settings is 0 or more, and every path is on a file system.
+    Every number among our settings is 0 or more, and a path is no URL.
     """
     result = {}
     for key, value in given.items():
@@ -37,7 +39,9 @@ def checked(prefix: str, given: Mapping[str, Any], hints: Mapping[str, Any]) -> 
             ) from None
         is_path = os.PathLike[str] in typing.get_args(hints[key])
         if is_path and isinstance(value, str | os.PathLike):
-            local_path(f"{prefix}{key}", value)
+            is_an_address = f"{prefix}{key}" in _ADDRESSES and BUCKET_URL.match(os.fspath(value))
+            if not is_an_address:
+                local_path(f"{prefix}{key}", value)
     return result
 
 

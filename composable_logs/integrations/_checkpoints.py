@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 from composable_logs.attempt.appending import CANNOT_SAVE
+from composable_logs.bucket.stand_ins import fetch_if_stand_in
 from composable_logs.core import disk, fence
 from composable_logs.core.errors import ConfigError, LoggingError, Warnings, suggest, warn
 from composable_logs.core.mark import Counters
@@ -62,7 +63,8 @@ class CheckpointFiles:
         if (best := self._best_so_far()) is None:
             raise ConfigError("best_path needs a metric, as in best='test/accuracy'")
         self._manager.flush()
-        return str(file) if (file := best.file()) else None
+        fetch_if_stand_in(file := best.file(), self._manager.run_dir)
+        return str(file) if file else None
 
     def would_be_best(self, values: Mapping[str, Any]) -> bool:
         """Whether a checkpoint with these values, which have just been logged, would be."""

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from composable_logs.attempt.checkpoints import is_gone
 from composable_logs.attempt.recorder import Phase
+from composable_logs.bucket.stand_ins import StandIn, fetch_if_stand_in
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark, ReusedPath, as_counters
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
@@ -64,6 +65,12 @@ def is_closed(manager: LoggerManager) -> bool:
 
 def every_rank_writes(manager: LoggerManager) -> bool:
     return manager._settings.ranks == "all"
+
+
+def have_at_hand(manager: LoggerManager, path: str | None) -> None:
+    """A checkpoint that the trainer may load by itself. After a move it is only in the bucket."""
+    if path and StandIn.at(Path(path)):
+        fetch_if_stand_in(path, manager.run_dir)
 
 
 def step_of_checkpoint(manager: LoggerManager, loaded_from: str | None = None) -> int:

@@ -14,6 +14,7 @@ from composable_logs.integrations._following import (
     Progress,
     carries_on_after_a_kill,
     every_rank_writes,
+    have_at_hand,
     is_closed,
     mark,
     mark_end,
@@ -147,6 +148,10 @@ class Hooks(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mark_end(self._manager, _progress(trainer))
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for callback in trainer.checkpoint_callbacks:
+            have_at_hand(self._manager, getattr(callback, "best_model_path", None))
 
     def evaluation_batch(self) -> int | None:
         """The step of an evaluation's `on_step` metrics, at the moment when they are logged."""

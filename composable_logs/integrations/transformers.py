@@ -15,6 +15,7 @@ from composable_logs.core.record import DEFAULT_SCOPE
 from composable_logs.integrations._following import (
     Progress,
     go_back,
+    have_at_hand,
     mark,
     mark_end,
     note_early_stop,
@@ -60,6 +61,7 @@ class TransformersCallback(TrainerCallback):
     ) -> None:
         is_restart = self._follow_start(args, state)
         self._was_pre_empted = False
+        have_at_hand(self.manager, state.best_model_checkpoint)
         if args.enable_jit_checkpoint:
             folders = _folder(args, state).parent.glob(f"{PREFIX_CHECKPOINT_DIR}-*")
             self._written = {folder: _written_at(folder, args) for folder in folders}

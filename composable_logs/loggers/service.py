@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+from composable_logs.bucket.address import address_of
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import LoggingError, require_extra, warn
 from composable_logs.core.mark import Position
@@ -88,6 +89,7 @@ class ServiceLogger(Store):
             created=before.created if before and before.id == run_id else time.time(),
             journal=os.path.relpath(self._journal_dir().resolve(), here),
             child=self._link.name if self._link else "",
+            may_follow_others=bool(run.dir and address_of(run.dir)),
         )
 
     def _journal_dir(self) -> Path:

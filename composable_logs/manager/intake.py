@@ -61,7 +61,7 @@ def take_in(
     `selected` are the children of the caller's own config. Only they can vouch for a place outside
     the run, or for code of the user's.
     """
-    if not always and not _is_due(run_dir):
+    if not always and not is_due(run_dir):
         return False
     with locked(run_dir / ".append-lock"):
         try:
@@ -78,7 +78,8 @@ def take_in(
     return True
 
 
-def _is_due(run_dir: Path) -> bool:
+def is_due(run_dir: Path) -> bool:
+    """Whether scripts have appended something that the backends have yet to get."""
     journal_dir = run_dir / journals.DIR_NAME
     if not appended.script_dirs(journal_dir):
         return False

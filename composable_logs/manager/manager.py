@@ -10,6 +10,10 @@ from typing import Any, NoReturn, Self, Unpack
 
 from composable_logs.attempt.attempt import Attempt
 from composable_logs.bridges.d3rlpy import AdapterFactory
+from composable_logs.bucket.copies import Depth
+from composable_logs.bucket.marks import is_on_disk
+from composable_logs.bucket.stand_ins import StandIn, fetch_if_stand_in
+from composable_logs.bucket.trees import fetched
 from composable_logs.core.backend import Status
 from composable_logs.core.errors import warn
 from composable_logs.core.mark import (
@@ -236,15 +240,19 @@ class LoggerManager(RunOwner):
     def checkpoint_path(self) -> str | None:
         """The path of the checkpoint that was last restored or saved."""
         mark = self._mark(consulted=True)
-        if mark is None or mark.path is None or not (mark.path_in_run or mark.full_path):
-            return mark.path if mark else None
-        here = mark.file(self.run_dir) or Path(mark.path)
+        if mark is None or mark.path is None:
+            return None
+        here = (is_on_disk(mark) and mark.file(self.run_dir)) or Path(mark.path)
+        if StandIn.at(here):
+            fetch_if_stand_in(here, self.run_dir)
+        if not is_on_disk(mark):
+            return mark.path
         return mark.path if Path(mark.path).resolve() == here.resolve() else str(here)
 
     @staticmethod
     def restore_logged_data(log_path: PathText) -> dict[str, Any]:
         """A run's records as `{scope: {axis: array, name: array}}`. A scope's arrays line up."""
-        run = StoredRun.open(Path(log_path))
+        run = StoredRun.open(fetched(log_path, Depth.MEDIA))
         return to_scoped_arrays(run.records(name)) if (name := run.default_source()) else {}
 
     # The run

@@ -8,6 +8,8 @@ from typing import Any
 
 from composable_logs.attempt.appending import Appending
 from composable_logs.attempt.attempt import Attempt
+from composable_logs.bucket.site import BucketSite
+from composable_logs.bucket.stand_ins import fetch_if_stand_in
 from composable_logs.children.child import Child
 from composable_logs.core.errors import ConfigError, LoggingError, suggest
 from composable_logs.core.mark import Mark
@@ -67,7 +69,10 @@ class RunOwner(Group):
         return self._outer[0]._outermost() if self._outer else self
 
     def _root(self) -> Path:
-        return self._job.launch_dir / Path(self.root_dir or "logs").expanduser()
+        return self._site().root
+
+    def _site(self) -> BucketSite:
+        return BucketSite(self.root_dir or "logs", self._settings, self._job.launch_dir)
 
     def _members(self) -> list[tuple[str, Any]] | None:
         has_a_run = self._attempt and self._attempt.run_dir
@@ -119,10 +124,10 @@ class RunOwner(Group):
         if not children or (self._is_a_further_rank() and settings.ranks != "all"):
             return Attempt(None, (), settings, self._inbox)
         roots = [child.root for child in children if child.root and not child.fixed_dir]
-        find_parent = partial(parent_for, settings, job)
-        run = Run(self._root(), roots, settings, job, self._seat, find_parent)
-        attempt = Attempt(run, children, settings, self._inbox)
-        if not run.rank:
+        site = self._site()
+        run = Run(site, roots, settings, job, self._seat, partial(parent_for, settings, job, site))
+        attempt = Attempt(run, children, settings, self._inbox, site.hold)
+        if not run.rank and not site.hold:
             attempt.after_close = partial(take_in, run.dir, self._selected, settings)
         return attempt
 
@@ -134,7 +139,8 @@ class RunOwner(Group):
     def _begin_appending(self, children: list[Child]) -> Attempt:
         options = {key: getattr(self, key) for key in INHERITED}
         intake = partial(take_in, selected=self._selected, settings=self._settings, always=True)
-        return Appending(children, options, self._settings, self._job, self._inbox, intake)
+        settings, site = self._settings, self._site()
+        return Appending(children, options, settings, site, self._job, self._inbox, intake)
 
     def _adopt(self) -> None:
         for name, logger in named(self.loggers, self._names):
@@ -175,15 +181,18 @@ class RunOwner(Group):
         """On a rank that writes nothing, the run of rank 0. This waits for it."""
         if not (self.loggers and self._seat):
             return None
-        run = Run(self._root(), (), self._settings, self._job, self._seat)
+        run = Run(site := self._site(), (), self._settings, self._job, self._seat)
+        site.leave()
         run.release()
+        if restored := run.attempt["restored"]:  # a trainer may look for it itself
+            fetch_if_stand_in(Mark.from_json(restored).file(run.dir), run.dir)
         return run
 
     @cached_property
     def _seat(self) -> Seat | None:
         launch = Launch.detect()
         return (
-            Search(self._root(), self._settings, self._job, launch).seat() if launch.rank else None
+            Search(self._site(), self._settings, self._job, launch).seat() if launch.rank else None
         )
 
     @cached_property

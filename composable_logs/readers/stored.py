@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from composable_logs.bucket.copies import is_a_copy
 from composable_logs.core.backend import EXACT
 from composable_logs.core.errors import LoggingError, suggest, warn
 from composable_logs.core.mark import Mark
@@ -168,7 +169,7 @@ class StoredRun:
         return [one for one in self._taken(name, wanted, own_files) if not is_sampled(one)]
 
     def _taken(self, name: str, wanted: Wanted, own_files: bool) -> list[Series]:
-        reader = self.readers.get(name)
+        reader = self._files_of(name)
         has_files = reader is not None and (type(reader) is not SpoolReader or reader.files())
         if name == JOURNAL and name not in self._children:
             return series_of(self._journal(), ANYONE, refuse, wanted, unreduced=True)
@@ -195,6 +196,10 @@ class StoredRun:
             found.sort(key=lambda series: series.scope)
         return [s for s in found if self._kind(name) != "file" or s.values.dtype != object]
 
+    def _files_of(self, name: str) -> Reader | None:
+        """The copy of a run in a bucket has no backend's files."""
+        return None if is_a_copy(self.dir) else self.readers.get(name)
+
     def _from_journal(self, taker: str, on_damage: OnDamage, wanted: Wanted) -> list[Series]:
         return series_of(self._journal(), taker, on_damage, wanted)
 
@@ -202,7 +207,7 @@ class StoredRun:
         self, name: str, left: list[Series], damage: Damage, wanted: Wanted
     ) -> list[Series]:
         """A child's own files, in place of a journal that has lost some of what they hold."""
-        if (reader := self.readers.get(name)) and self._attempt is None:
+        if (reader := self._files_of(name)) and self._attempt is None:
             try:
                 own = reader.series(wanted)
             except (LoggingError, OSError):
@@ -215,8 +220,8 @@ class StoredRun:
 
     def records(self, name: str) -> Iterator[Record]:
         history = self.history
-        if name in self.readers and (history is None or history.first_damage()):
-            taken = self.readers[name].read()
+        if (reader := self._files_of(name)) and (history is None or history.first_damage()):
+            taken = reader.read()
         else:
             taken = self._journal().records(name if name in self._children else ANYONE, report)
         return (record for record in taken if not is_sampled(record))

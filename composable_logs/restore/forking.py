@@ -13,6 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from composable_logs.bucket.copies import Depth, deepen
+from composable_logs.bucket.stand_ins import fetch_if_stand_in
 from composable_logs.children.child import Child
 from composable_logs.core import disk
 from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath, warn
@@ -35,24 +37,28 @@ from composable_logs.restore.rewind import mark_row
 from composable_logs.restore.sources import stored_sources, survey
 from composable_logs.run.comparison import compare
 from composable_logs.run.job import Job
-from composable_logs.run.manifest import FILE_NAME, Manifest, named_run
+from composable_logs.run.manifest import FILE_NAME, Manifest
 from composable_logs.run.params import learning_rates
 from composable_logs.run.settings import RunSettings
+from composable_logs.run.site import Site
 
 _COUNTERS = ("epoch", "env_step", "gradient_step")
 
 
-def parent_for(settings: RunSettings, job: Job) -> dict[str, Any] | None:
+def parent_for(settings: RunSettings, job: Job, site: Site) -> dict[str, Any] | None:
     """The `parent` of a new run's `run.json`. What would stop the fork is raised now."""
     if not settings.fork_from:
         return None
-    directory = named_run("fork_from", settings.fork_from, job.launch_dir).resolve()
+    directory = site.named("fork_from", settings.fork_from)
+    deepen(directory, Depth.RECORDS)
+    name, directory = site.name_of(directory), directory.resolve()
     run = Manifest.read(directory)
     mark, is_overwritten = look_up(directory, run, settings.resume_epoch)
     if mark is None:
-        raise ConfigError(f"logging.fork_from names {directory}, which has no checkpoint")
+        raise ConfigError(f"logging.fork_from names {name}, which has no checkpoint")
     _check_file(mark, directory, run, is_overwritten=is_overwritten)
-    found = {"id": run.id, "name": directory.name, "path": str(directory)}
+    fetch_if_stand_in(mark.file(directory), directory)
+    found = {"id": run.id, "name": directory.name, "path": name}
     place = dict(zip(_COUNTERS, mark.counters, strict=True)) | {"step": mark.step}
     changed = compare(run, job).changed if job.params else {}
     asked = {"asked": settings.resume_epoch, "mark": mark.id, "changed_params": changed}
@@ -91,15 +97,22 @@ def _check_file(mark: Mark, directory: Path, run: Manifest, *, is_overwritten: b
 
 
 def begin_with_parent(
-    run_dir: Path, parent: dict[str, Any], journal: JournalWriter, stores: Sequence[Child]
+    run_dir: Path,
+    parent: dict[str, Any],
+    journal: JournalWriter,
+    stores: Sequence[Child],
+    site: Site,
 ) -> None:
     """Copy the checkpoint, and then the history of the journal's rank."""
-    directory = Path(parent["path"])
+    directory = site.find(parent["path"])
+    deepen(directory, Depth.MEDIA)
     is_there = (directory / FILE_NAME).is_file() and Manifest.read(directory).id == parent["id"]
     if not is_there and journal.rank:
         return
     if not is_there:
-        raise LoggingError(f"{run_dir} was stopped while it copied {directory}, which is now gone")
+        raise LoggingError(
+            f"{run_dir} was stopped while it copied {parent['path']}, which is now gone"
+        )
     with _whole_history(directory, journal.rank, run_dir) as history:
         mark = next((mark for mark in history.marks if mark.id == parent["mark"]), None)
         mark = mark or marked_at(history.marks, tuple(parent[key] for key in _COUNTERS))
@@ -109,6 +122,8 @@ def begin_with_parent(
             )
         if mark is None:
             return
+        if not journal.rank:
+            fetch_if_stand_in(mark.file(directory), directory)
         own = (_with_rank_0s_copy if journal.rank else _with_own_file)(mark, directory, run_dir)
         if not journal.rank and _stamp(mark.file(directory)) != parent["stamp"]:
             raise LoggingError(

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from composable_logs.core.worker import Worker
 
@@ -63,7 +63,7 @@ class Claim(NamedTuple):
         """Whether this machine knows for sure that the process does not hold the lock."""
         if self.machine != this_machine():
             return False
-        return self.inode != self.lock.parent.stat().st_ino or not _is_running(self.pid)
+        return self.inode != self.lock.parent.stat().st_ino or not is_running(self.pid)
 
     def seems_alive(self) -> bool:
         """At a glance, by this machine's clock. Good for showing a status, not for taking a run."""
@@ -86,7 +86,17 @@ class Life(Enum):
     UNSURE = auto()
 
 
-def judge(claim: Claim, *, age: float, still_for: float, has_beaten: bool) -> Life:
+class Beating(Protocol):
+    """Whatever gives signs of life."""
+
+    @property
+    def stale_secs(self) -> float: ...
+
+    @property
+    def beat_secs(self) -> float: ...
+
+
+def judge(claim: Beating, *, age: float, still_for: float, has_beaten: bool) -> Life:
     """The rule. `age` is that of the last beat, and `still_for` how long we have seen no new one.
 
     The age compares two machines' clocks. So it never counts alone, and is never needed.
@@ -159,7 +169,7 @@ def this_machine() -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
-def _is_running(pid: int) -> bool:
+def is_running(pid: int) -> bool:
     if sys.platform == "win32":  # where signal 0 is Ctrl-C
         return True
     try:

@@ -1,7 +1,7 @@
 """How a rank finds the run that rank 0 has opened.
 
 It joins an attempt that is of its launch, has its params and is alive. They meet in `run.json`,
-which needs a file system that they share and no process group.
+which needs a file system or a bucket that they share, and no process group.
 """
 
 import shutil
@@ -17,9 +17,10 @@ from composable_logs.run.comparison import compare
 from composable_logs.run.heartbeat import Life, Watch, claims_to, this_machine
 from composable_logs.run.job import Job
 from composable_logs.run.launch import Launch
-from composable_logs.run.manifest import Manifest, named_run, run_dirs
+from composable_logs.run.manifest import Manifest, run_dirs
 from composable_logs.run.params import fingerprint, identity
 from composable_logs.run.settings import RunSettings
+from composable_logs.run.site import Site
 
 #: The longest wait for rank 0, beyond the time that it may itself wait for a dead job.
 WAIT_SECS = 300.0
@@ -51,6 +52,12 @@ class Seat(NamedTuple):
             return False
         return True
 
+    def moved_to(self, directory: Path) -> "Seat":
+        """For a rank that works in another directory than the one in which it found the run."""
+        moved = self._replace(dir=directory)
+        moved.take()
+        return moved
+
     def fence(self) -> Fence:
         path, lock_file = self.path, self.dir / lock.FILE_NAME
         return Fence(self.dir, lambda: path.exists() or not lock_file.exists())
@@ -77,14 +84,12 @@ def _ignored(settings: RunSettings) -> list[str]:
 class Search:
     """One rank's wait for rank 0 to open its run and choose the restore state."""
 
-    def __init__(self, root: Path, settings: RunSettings, job: Job, launch: Launch) -> None:
-        self._root, self._settings, self._job, self._launch = root, settings, job, launch
+    def __init__(self, site: Site, settings: RunSettings, job: Job, launch: Launch) -> None:
+        self._site, self._settings, self._job, self._launch = site, settings, job, launch
         self._experiment = settings.experiment_name or job.name
         self._purpose = purpose(job, settings, launch.rank)
         resume = settings.resume
-        self._given = (
-            None if isinstance(resume, bool) else named_run("resume", resume, job.launch_dir)
-        )
+        self._given = None if isinstance(resume, bool) else site.named("resume", resume)
         self._watch = Watch()
         #: An attempt that may be of this launch but has other params, and when it was first seen.
         self._other: Seat | None = None
@@ -117,7 +122,8 @@ class Search:
             if now > began + _QUIET_SECS and not has_said:
                 announce(f"Rank {self._launch.rank} is waiting {self._wanted()}")
                 has_said = True
-            time.sleep(max(0.05, 2 * (time.monotonic() - now)))  # a root may hold many thousands
+            # A root may hold many thousands.
+            time.sleep(max(self._site.pause, 2 * (time.monotonic() - now)))
         raise LoggingError(
             f"rank {self._launch.rank} waited {limit:.0f} s {self._wanted()} Every rank must build "
             "the logger, on a file system that they share. If this process is an experiment of "
@@ -147,9 +153,9 @@ class Search:
                 yield seat
 
     def _dirs(self) -> set[Path]:
-        if self._given is None:
-            return set(run_dirs(self._root))
-        return {self._given, *(run_dirs(self._root) if self._launch.may_go_alone else ())}
+        given = {self._site.find(self._given)} if self._given else set()
+        is_anywhere = not given or self._launch.may_go_alone
+        return given | set(run_dirs(self._site.listed()) if is_anywhere else ())
 
     def _is_current(self, directory: Path, attempt: dict[str, Any]) -> bool:
         """Whether it is of this start of the launch, and not of one that was killed just before."""
@@ -199,7 +205,7 @@ class Search:
         )
 
     def _wanted(self) -> str:
-        wanted = f"for rank 0 to open a run under {self._root}."
+        wanted = f"for rank 0 to open a run under {self._site}."
         if self._other is None:
             return wanted
         return f"{wanted} It has not joined {self._other.dir}. {self._differences(self._other)}"

@@ -11,7 +11,7 @@ from typing import Any
 from composable_logs.core import disk
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import ConfigError, LoggingError, OutsidePath, warn
-from composable_logs.core.options import PathText
+from composable_logs.core.options import BUCKET_URL
 from composable_logs.run.lock import is_locked
 from composable_logs.run.params import identity
 
@@ -137,6 +137,8 @@ class Manifest:
 
     def is_copy_at(self, directory: Path) -> bool:
         """Whether the run that this was copied from is still in its place."""
+        if BUCKET_URL.match(self.dir):  # it was copied from that address to another
+            return True
         original = Path(self.dir)
         return (original / FILE_NAME).is_file() and not original.samefile(directory)
 
@@ -147,15 +149,13 @@ class Manifest:
         return identity(self.app_params(), self.volatile_params, ignore)
 
 
-def named_run(key: str, path: PathText, launch_dir: str) -> Path:
-    """The run's directory that the setting `key` names."""
-    directory = Path(launch_dir, Path(path).expanduser())
+def check_is_a_run(key: str, directory: Path) -> None:
+    """For the directory that the setting `key` names."""
     if not (directory / FILE_NAME).is_file():
         inside = next(run_dirs(directory), None)
         hint = f". It holds runs, such as {inside}" if inside else ""
         what = "true, false or a run's directory" if key == "resume" else "a run's directory"
         raise ConfigError(f"logging.{key} must be {what}, and {directory} has no {FILE_NAME}{hint}")
-    return directory
 
 
 def run_dirs(root: Path, *, deep: bool = False) -> Iterator[Path]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -52,10 +53,11 @@ def _short(text: str, limit: int) -> str:
     return f"{encoded[: limit - 9].decode(errors='ignore')}-{digest}"
 
 
-def claim(name: str, roots: Iterable[Path]) -> str:
+def claim(name: str, roots: Iterable[Path], take: Callable[[str], bool] = lambda _: True) -> str:
     """Create a new directory of one name under each root, and return that name.
 
     `mkdir` is the claim: of several processes, one succeeds, and the others take the next name.
+    `take` claims a name somewhere else too, and says whether it was free there.
     """
     roots = list(dict.fromkeys(root.resolve() for root in roots))
     for root in roots:
@@ -65,16 +67,13 @@ def claim(name: str, roots: Iterable[Path]) -> str:
             raise ConfigError(f"the root_dir {root} cannot be made a directory: {error}") from error
     for number in count(1):
         candidate = name if number == 1 else f"{name}_{number}"
-        made: list[Path] = []
-        try:
+        with ExitStack() as undo, suppress(FileExistsError):
             for root in roots:
                 (root / candidate).mkdir()
-                made.append(root / candidate)
-        except FileExistsError:
-            for directory in made:
-                directory.rmdir()
-        else:
-            break
+                undo.callback((root / candidate).rmdir)
+            if take(candidate):
+                undo.pop_all()
+                break
     for root in roots:
         disk.sync(root)
     return candidate

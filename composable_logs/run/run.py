@@ -20,12 +20,13 @@ from composable_logs.run.joining import Seat, clear_seats, purpose
 from composable_logs.run.launch import Launch
 from composable_logs.run.lineage import Lineage
 from composable_logs.run.lock import RunLock
-from composable_logs.run.manifest import FORMAT_VERSION, Manifest, named_run
+from composable_logs.run.manifest import FORMAT_VERSION, Manifest
 from composable_logs.run.match import matching_run
 from composable_logs.run.naming import claim, run_name
 from composable_logs.run.origin import origin_of
 from composable_logs.run.params import differing, fingerprint, flat_params, identity, learning_rates
 from composable_logs.run.settings import RunSettings
+from composable_logs.run.site import Site
 from composable_logs.run.volatile import telling_differences
 
 #: The fields of `run.json` that a resumed attempt changes only once it logs or saves.
@@ -44,7 +45,7 @@ class Run:
 
     def __init__(
         self,
-        root: Path,
+        site: Site,
         other_roots: Sequence[Path],
         settings: RunSettings,
         job: Job,
@@ -55,7 +56,8 @@ class Run:
 
         `find_parent` gives the `parent` of a new run, before anything is made for it.
         """
-        self.root, self.job, self.rank = root, job, seat.rank if seat else 0
+        self.site, self.root = site, site.root
+        self.job, self.rank = job, seat.rank if seat else 0
         self.in_sweep = job.sweep is not None
         #: The attempt before this one, if the run is resumed.
         self.previous: dict[str, Any] | None = None
@@ -68,20 +70,18 @@ class Run:
         #: Tells when another job has taken the run over.
         self.fence: Fence
         if seat:
+            seat = seat.moved_to(site.join(seat.dir, seat.run, seat.rank))
             self.dir, self.manifest, self.fence = seat.dir, seat.run, seat.fence()
             self.previous = self.manifest.before_attempt()
             return
-        experiment, lineage = (
-            settings.experiment_name or job.name,
-            Lineage.of(settings, job.launch_dir),
-        )
+        experiment, lineage = settings.experiment_name or job.name, Lineage.of(settings, site)
         resume = settings.resume
-        given = None if isinstance(resume, bool) else named_run("resume", resume, job.launch_dir)
+        given = None if isinstance(resume, bool) else site.named("resume", resume)
         if resume is True:
-            given = matching_run(root, experiment, job, settings, lineage.is_kin)
+            given = matching_run(site.listed(), experiment, job, settings, lineage.is_kin)
         elif given and lineage.path and not lineage.is_kin(Manifest.read(given).parent):
             raise ConfigError(
-                f"logging.resume names {given}, which is not that fork of {lineage.path}"
+                f"logging.resume names {site.name_of(given)}, which is not that fork of {lineage.path}"
             )
         parent = None if given else find_parent()
         if given is None and parent is None and settings.resume_epoch is not None:
@@ -90,13 +90,15 @@ class Run:
                 "true with the run's params, or to its directory"
             )
         name = run_name(experiment, job.overrides, settings)
-        self.dir = given or root / claim(name, [root, *other_roots])
+        self.dir = site.place_for(given) if given else site.claim(name, other_roots)
         self._lock = RunLock(self.dir, stale_secs=settings.stale_secs)
         self.fence = self._lock.fence
         try:
+            site.arrive(self.dir)
             changed = self._resume(other_roots) if given else self._create(experiment, parent)
             self._begin(self._lock.token, changed)
         except BaseException:
+            site.leave()
             self.release()
             raise
 

@@ -35,6 +35,8 @@ class RunOptions(TypedDict, total=False):
     patience_secs: float
     stale_secs: float
     process_hooks: bool
+    cache_dir: PathText | None
+    upload_secs: float
 
 
 RUN_SCHEMA = get_type_hints(RunOptions)
@@ -65,6 +67,8 @@ class RunSettings:
     patience_secs: float = 10.0
     stale_secs: float = STALE_SECS
     process_hooks: bool = True
+    cache_dir: PathText | None = None
+    upload_secs: float = 600.0
 
     def __post_init__(self) -> None:
         for key in ("append_to", "fork_from"):

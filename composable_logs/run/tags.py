@@ -29,17 +29,22 @@ class Tags:
     @classmethod
     def read(cls, run_dir: Path) -> "Tags":
         path = run_dir / FILE_NAME
-        if not path.exists():
-            return cls()
         try:
-            document = json.loads(path.read_bytes())
+            return cls.parse(path.read_bytes(), path) if path.exists() else cls()
+        except OSError as error:
+            raise LoggingError(f"{path} is damaged or unreadable: {error}") from error
+
+    @classmethod
+    def parse(cls, data: bytes, place: object) -> "Tags":
+        try:
+            document = json.loads(data)
             found = cls(**{key: document[key] for key in vars(cls()) if key in document})
             for tags in (found.tags, found.configured_tags):
                 if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
                     raise TypeError("its tags are no list of texts")
             return found
-        except (OSError, ValueError, TypeError) as error:
-            raise LoggingError(f"{path} is damaged or unreadable: {error}") from error
+        except (ValueError, TypeError) as error:
+            raise LoggingError(f"{place} is damaged or unreadable: {error}") from error
 
     def change(self, add: Sequence[str] = (), remove: Sequence[str] = ()) -> None:
         self.tags = [tag for tag in dict.fromkeys([*self.tags, *add]) if tag not in remove]

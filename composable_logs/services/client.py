@@ -35,6 +35,10 @@ class Client(ABC):
     def open(self, key: str, known: str | None) -> str:
         """The id of the remote run for a key: `known` if that is still there, or a new one."""
 
+    def others(self, keys: str) -> list[str]:
+        """Oldest first: the remote runs whose keys begin so, if the service can search for them."""
+        return []
+
     @abstractmethod
     def supersede(self, old: str) -> None:
         """Mark another remote run as replaced by the open one, which gets what people added."""

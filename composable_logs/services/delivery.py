@@ -112,8 +112,10 @@ class Delivery:
 
     def _connect(self) -> None:
         progress = self._progress
-        key = f"{progress.run_id}-{self._order.rank}-{progress.generation}"
-        remote = self._client.open(key, progress.remote)
+        keys = f"{progress.run_id}-{self._order.rank}-"
+        remote = self._client.open(f"{keys}{progress.generation}", progress.remote)
+        if progress.remote is None and self._order.may_follow_others:
+            progress.unmarked = [*dict.fromkeys([*self._client.others(keys), *progress.unmarked])]
         if remote != progress.remote:  # the first, or the user has deleted it or chosen elsewhere
             progress.remote, progress.sent, progress.offered = remote, START, START
             self._tail.go_to(START)

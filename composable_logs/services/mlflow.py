@@ -45,7 +45,7 @@ _LONGEST_VALUE = 6000
 _ERROR, _TRACEBACK = "composable_logs.error", "composable_logs.traceback"
 _OWN_TAGS, _OWN_NOTE = "composable_logs.tags", "composable_logs.note"
 _GIVEN_NAME, _SUPERSEDES = "composable_logs.run_name", "composable_logs.supersedes"
-_NOTE = "mlflow.note.content"
+_NOTE, _SUCCESSOR = "mlflow.note.content", "composable_logs.superseded_by"
 #: Those of MLflow's tags and ours that still hold for a run which supersedes theirs.
 _INHERITED = (_NOTE, _OWN_NOTE, "mlflow.user", "mlflow.source.", "mlflow.runColor")
 _SUPERSEDED = re.compile(r"\ASuperseded by \[\w+\]\(\S+\)\.\s*")
@@ -149,6 +149,11 @@ class Mlflow(Client):
             tags["mlflow.parentRunId"] = parent.info.run_id
         return self._client.create_run(self._experiment, start, tags, self.name[:250])
 
+    def others(self, keys: str) -> list[str]:
+        query = f"tags.`composable_logs.key` LIKE '{legal(keys)}%'"
+        found = self._client.search_runs([self._experiment], query, order_by=["start_time ASC"])
+        return [run.info.run_id for run in found if _SUCCESSOR not in run.data.tags]
+
     def supersede(self, old: str) -> None:
         if old == self._id or (run := self._get(old)) is None:
             return
@@ -156,7 +161,7 @@ class Mlflow(Client):
         link = f"[{self._id}](#/experiments/{self._experiment}/runs/{self._id})"
         if link not in (note := run.data.tags.get(_NOTE, "")):
             self._client.set_tag(old, _NOTE, f"Superseded by {link}.\n\n{note}".strip())
-        self._client.set_tag(old, "composable_logs.superseded_by", self._id)
+        self._client.set_tag(old, _SUCCESSOR, self._id)
         if run.info.status != "FAILED":
             self._client.set_terminated(old, "KILLED", run.info.end_time)
 

@@ -47,6 +47,8 @@ class Order:
     journal: str | None = None
     child: str = ""
     until: int | None = None
+    #: Whether other machines may have made remote runs for it, of which this one has no note.
+    may_follow_others: bool = False
     #: The run's own, as they were when the order was read. They are not part of its file.
     tags: list[str] = field(default_factory=list)
     note: str | None = None
@@ -78,7 +80,7 @@ class Progress:
     """How far the sending has got."""
 
     run_id: str
-    #: How many remote runs came before this one.
+    #: It is higher for each remote run than for those before it.
     generation: int = 0
     remote: str | None = None
     #: The service holds the records up to `sent`, and may hold it up to `offered`.
@@ -90,6 +92,11 @@ class Progress:
     closed: str | None = None
     #: What the service could not store of the records that were sent.
     lacking: list[Artifact] = field(default_factory=list)
+
+
+def _no_progress(order: Order) -> Progress:
+    """A remote run that another machine has made may hold abandoned points, and is not used."""
+    return Progress(order.id, int(order.created * 1000) if order.may_follow_others else 0)
 
 
 class Outbox:
@@ -127,10 +134,10 @@ class Outbox:
             progress.sent, progress.offered = Place(*progress.sent), Place(*progress.offered)
             progress.lacking = [Artifact(*fields) for fields in progress.lacking]
         except FileNotFoundError:
-            return Progress(order.id)
+            return _no_progress(order)
         except (ValueError, TypeError) as error:
             raise LoggingError(f"{self._progress} is damaged: {error}") from error
-        return progress if progress.run_id == order.id else Progress(order.id)
+        return progress if progress.run_id == order.id else _no_progress(order)
 
     def put_progress(self, progress: Progress) -> None:
         disk.write_json(self._progress, vars(progress))

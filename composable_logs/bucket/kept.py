@@ -1,0 +1,153 @@
+"""The checkpoints of one writer: those that wait to be sent, and those that the bucket keeps."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from composable_logs.bucket.address import remove
+from composable_logs.bucket.client import Bucket
+from composable_logs.bucket.head import Saved
+from composable_logs.bucket.marks import file_of, place_of
+from composable_logs.bucket.snapshot import Snapshot, Spoiled
+from composable_logs.bucket.stand_ins import StandIn, are_alike, parts_at
+from composable_logs.core.errors import LoggingError
+from composable_logs.core.mark import Counters, Mark
+from composable_logs.core.worker import Job, Worker
+
+#: A smaller checkpoint is copied at once, as that takes less time than handing the work over.
+_SMALL_BYTES = 256 << 10
+#: For so long after rank 0's mark, other ranks may have added their files to a directory.
+_SHARDS_SECS = 60.0
+
+
+class Kept:
+    """The training thread adds checkpoints. The uploader's thread sends and prunes them."""
+
+    def __init__(self, run_dir: Path, scratch: Path, saved: Mapping[str, Saved]) -> None:
+        #: By the ids of their marks, oldest first.
+        self.saved = dict(saved)
+        self.pending: dict[str, Snapshot] = {}
+        self._run_dir, self._scratch = run_dir, scratch
+        self._places = {one.place for one in saved.values()}
+        self._counters: dict[str, Counters] = {}
+        self._copier = Worker("checkpoint copies", lambda: None, None)
+        self._copying: Job | None = None
+        self._sending: Snapshot | None = None
+
+    # On the training thread
+
+    def add(self, mark: Mark) -> None:
+        """Before the mark is in the journal. A file that may be written again in place is copied."""
+        source = file_of(mark, self._run_dir)
+        if self._run_dir.resolve().is_relative_to(source.resolve()):
+            raise LoggingError(
+                f"the checkpoint is {source}, which holds the whole run. With a bucket as the "
+                "root, a checkpoint function must return its own file or directory"
+            )
+        snapshot = Snapshot(mark, source, self._scratch / mark.id)
+        is_at_risk = snapshot.lacks_links or snapshot.place in self._places or not self._places
+        copies = is_at_risk and not mark.reuses_path
+        if copies and sum(part.size for part in snapshot.parts.values()) < _SMALL_BYTES:
+            snapshot.copy()
+            copies = False
+        self._places.add(snapshot.place)
+        job = self._copier.submit(partial(self._tidy_and_copy, snapshot, copies))
+        self._copying = job if copies else self._copying
+        self.pending[mark.id] = snapshot
+
+    def wait_for_copies(self) -> None:
+        """Before the trainer writes the next checkpoint."""
+        if self._copying:
+            self._copying.result()
+
+    def _tidy_and_copy(self, newest: Snapshot, copies: bool) -> None:
+        """In an outage, the disk holds no more checkpoints than the trainer keeps, and two more."""
+        for older in list(self.pending.values()) if newest.parts else ():
+            if older.taken_at >= newest.taken_at or older.is_dropped or older is self._sending:
+                continue
+            is_replaced = older.place == newest.place and not are_alike(older.parts, newest.parts)
+            if is_replaced or not older.is_kept_by_the_trainer():
+                older.is_dropped = True
+                older.discard()
+        if copies:
+            newest.copy()
+
+    # On the uploader's thread
+
+    def adopt(self, mark: Mark, written_by: float, *, has_shards: bool) -> None:
+        """For an unsent mark that was not added. Its file counts if it is no newer than that."""
+        if mark.id in self.saved or mark.id in self.pending:
+            return
+        source = file_of(mark, self._run_dir)
+        limit = written_by + _SHARDS_SECS * (has_shards and source.is_dir())
+        times = [part.mtime_ns / 1e9 for part in parts_at(source).values()]
+        if times and max(times) <= limit:
+            self.add(mark)
+
+    def send(
+        self, snapshot: Snapshot, bucket: Bucket, key: str, progress: Callable[[], None]
+    ) -> None:
+        """Afterwards it is saved, or dropped. If a request fails, it stays as it is."""
+        self._sending, mark = snapshot, snapshot.mark
+        try:
+            self.wait_for_copies()
+            if same := self._same_as(snapshot):
+                self.saved[mark.id] = same.named_by(mark)
+            elif snapshot.parts and not snapshot.is_dropped:
+                self.saved[mark.id] = snapshot.send(bucket, key, progress)
+        except Spoiled:
+            snapshot.is_dropped = snapshot.is_spoiled = True
+        finally:
+            self._sending = None
+        snapshot.is_dropped = mark.id not in self.saved
+        snapshot.discard()
+
+    def _same_as(self, snapshot: Snapshot) -> Saved | None:
+        """Sizes and times are trusted only for a mark that has saved nothing new."""
+        mark = snapshot.mark
+        for mark_id, saved in reversed(self.saved.items()):
+            if snapshot.stand_in and snapshot.stand_in.saved.key == saved.key:
+                return saved
+            is_repeated = mark.reuses_path or self._counters.get(mark_id) == mark.counters
+            is_alike = saved.name == snapshot.source.name and are_alike(saved.parts, snapshot.parts)
+            if is_repeated and is_alike:
+                return saved
+        return None
+
+    def knows(self, marks: Iterable[Mark]) -> None:
+        self._counters.update((mark.id, mark.counters) for mark in marks)
+
+    def passed(self, mark: Mark) -> None:
+        """A mark has been sent. Earlier checkpoints have lost their place to its own."""
+        self.pending.pop(mark.id, None)
+        own, place = self.saved.get(mark.id), place_of(mark)
+        for mark_id, saved in list(self.saved.items()):
+            if mark_id == mark.id or mark.reuses_path:
+                break
+            if saved.place == place and not (own and own.key == saved.key):
+                self.saved[mark_id] = replace(saved, is_displaced=True)
+
+    def gone(self) -> set[str]:
+        """The marks whose checkpoints the trainer has deleted."""
+        files = ((id, file_of(one.mark(id), self._run_dir)) for id, one in list(self.saved.items()))
+        return {mark_id for mark_id, file in files if not file.exists()}
+
+    def unwanted(self, gone: Collection[str], live: Sequence[Mark]) -> set[str]:
+        """Never that of the newest mark which has one."""
+        last = next((self.saved[m.id].key for m in reversed(live) if m.id in self.saved), None)
+        return {
+            mark_id
+            for mark_id, saved in self.saved.items()
+            if (saved.is_displaced or mark_id in gone) and saved.key != last
+        }
+
+    def prune(self, marks: Iterable[str]) -> None:
+        for mark_id in marks:
+            saved = self.saved.pop(mark_id)
+            stand_in = StandIn.at(file := file_of(saved.mark(mark_id), self._run_dir))
+            if stand_in and all(one.key != stand_in.saved.key for one in self.saved.values()):
+                remove(file)
+
+    def stop(self) -> None:
+        self._copier.stop()

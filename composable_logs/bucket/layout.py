@@ -1,0 +1,136 @@
+"""Laying out in a local directory what a run's heads name."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from composable_logs.bucket import pieces
+from composable_logs.bucket.address import BOOKKEEPING, Address, is_plain_name, remove
+from composable_logs.bucket.client import Bucket, each
+from composable_logs.bucket.head import JOB, Head, Saved, head_key, rank_of, writer_of
+from composable_logs.bucket.stand_ins import StandIn, is_at
+from composable_logs.core import disk
+from composable_logs.core.mark import FETCHED
+from composable_logs.journal.history import DIR_NAME
+from composable_logs.run.ranks import rank_dir
+
+#: By their writers. The job's comes first.
+Heads: TypeAlias = Mapping[str, Head]
+#: The folder of a run's media, in the bucket and in its journal.
+MEDIA = "media"
+_PLACED_FILE = "placed.json"
+
+
+def other_heads(bucket: Bucket, keys: Iterable[str]) -> dict[str, Head]:
+    """Those among some keys that are of further ranks and of scripts."""
+    writers = sorted(writer for writer in map(writer_of, keys) if writer not in (None, JOB))
+    found = each(lambda writer: bucket.find(head_key(writer)), writers)
+    return {
+        writer: Head.parse(stored.data, bucket.address / head_key(writer))
+        for writer, stored in zip(writers, found, strict=True)
+        if stored
+    }
+
+
+def is_segment(path: str) -> bool:
+    return path.endswith(".segment")
+
+
+def fetch_files(
+    bucket: Bucket, run_dir: Path, writer: str, head: Head, *, keeps_own: bool = False
+) -> None:
+    """With `keeps_own`, a file that is here already is taken to be newer, unless it is a segment.
+
+    Segments come first, so that no file tells of records which are yet to come.
+    """
+    disk.make_dir(rank_dir(run_dir, rank_of(writer) or 0))
+    for name in sorted(head.files, key=lambda name: (not is_segment(name), name)):
+        path, parts = run_dir / name, head.files[name]
+        if is_segment(name):
+            pieces.fetch_rest(bucket, path, parts)
+        elif not (keeps_own and path.exists()):
+            pieces.fetch_exactly(bucket, path, parts)
+
+
+def media_in_bucket(bucket: Bucket) -> set[str]:
+    return set(filter(is_plain_name, (k.removeprefix(f"{MEDIA}/") for k in bucket.keys(MEDIA))))
+
+
+def media_on_disk(run_dir: Path) -> set[str]:
+    folder = run_dir / DIR_NAME / MEDIA
+    return {name for name in os.listdir(folder) if name[0] != "."} if folder.is_dir() else set()
+
+
+def fetch_media(bucket: Bucket, run_dir: Path) -> None:
+    """Each file's name is its hash, which is checked when it is read."""
+
+    def fetch(name: str) -> None:
+        pieces.write(run_dir / DIR_NAME / MEDIA / name, bucket.read(f"{MEDIA}/{name}"))
+
+    each(fetch, sorted(media_in_bucket(bucket) - media_on_disk(run_dir)))
+
+
+class Placement:
+    """Puts a stand-in for each checkpoint that is not on this disk where its mark finds it.
+
+    One from outside the run goes back there only if that is a free place under the launch's
+    directory, so a bucket's contents choose no other place to write to. A reader's copy has no
+    such directory.
+    """
+
+    def __init__(
+        self, address: Address, run_dir: Path, launch_dir: Path | None, *, replaces: bool
+    ) -> None:
+        """With `replaces`, other files in the places that are inside the run are out of date."""
+        self._address, self._dir, self._launch_dir = address, run_dir, launch_dir
+        self._replaces = replaces
+        self._taken: set[Path] = set()
+
+    def carry_out(self, heads: Heads) -> None:
+        for head in heads.values():
+            for mark_id, saved in reversed(head.checkpoints.items()):
+                own = self._dir / FETCHED / mark_id / saved.name
+                path = self._usual_place(saved, own) or own
+                self._taken.add(path)
+                if path != own:
+                    remove(own.parent)
+                if not is_at(path, saved):
+                    StandIn(self._address, saved).put(path)
+        self._remove_the_pruned()
+
+    def _usual_place(self, saved: Saved, own: Path) -> Path | None:
+        if saved.path_in_run:
+            places = [self._dir / saved.path_in_run]
+        elif self._launch_dir:
+            places = [Path(saved.place), Path(os.path.abspath(saved.path))]
+        else:
+            return None
+        if found := next((path for path in places if is_at(path, saved)), None):
+            return found
+        is_fetched = own.exists() and not StandIn.at(own)
+        if saved.is_displaced or is_fetched or (path := places[-1]) in self._taken:
+            return None
+        stand_in = StandIn.at(path)
+        is_free = not path.exists() or bool(stand_in and stand_in.run == self._address)
+        if saved.path_in_run:
+            return path if is_free or self._replaces else None
+        assert self._launch_dir is not None
+        return (
+            path if is_free and path.resolve().is_relative_to(self._launch_dir.resolve()) else None
+        )
+
+    def _remove_the_pruned(self) -> None:
+        """A reader's copy loses the real files too. A job's are the trainer's to delete."""
+        note, before = self._dir / BOOKKEEPING / _PLACED_FILE, []
+        with suppress(FileNotFoundError):
+            before = json.loads(note.read_bytes())
+        now = sorted(os.path.relpath(path, self._dir) for path in self._taken)
+        for path in (Path(os.path.normpath(self._dir / name)) for name in {*before} - {*now}):
+            is_a_copys = self._launch_dir is None and path.is_relative_to(self._dir)
+            if is_a_copys or ((stand_in := StandIn.at(path)) and stand_in.run == self._address):
+                remove(path)
+        if now != before:
+            pieces.write(note, json.dumps(now).encode())

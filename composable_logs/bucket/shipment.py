@@ -1,0 +1,212 @@
+"""One round of sending: checkpoints, media and files, and then the head that names them."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from composable_logs.bucket import layout, pieces
+from composable_logs.bucket.backlog import Backlog
+from composable_logs.bucket.client import BucketError, each
+from composable_logs.bucket.head import JOB, Head, head_key, rank_of
+from composable_logs.bucket.hold import Hold
+from composable_logs.bucket.kept import Kept
+from composable_logs.bucket.marks import LiveMarks, mark_in, place_of
+from composable_logs.bucket.outboxes import outbox_files, outbox_folders
+from composable_logs.bucket.snapshot import Snapshot
+from composable_logs.core.mark import Mark
+from composable_logs.core.options import BUCKET_URL
+from composable_logs.journal import appended
+from composable_logs.journal.chain import Known
+from composable_logs.journal.history import DIR_NAME, Scanner
+from composable_logs.journal.samples import sample_files
+from composable_logs.run import code, output_log
+from composable_logs.run.manifest import FILE_NAME, Manifest
+
+
+class Shipment:
+    """What one writer sends. A round that fails is taken up again by the next."""
+
+    def __init__(self, hold: Hold, run_dir: Path, kept: Kept, progress: Callable[[], None]) -> None:
+        self._hold, self._bucket, self._dir, self._kept = hold, hold.bucket, run_dir, kept
+        self._progress = progress
+        self._rank, run = rank_of(hold.writer), Manifest.read(run_dir)
+        self._journal = run_dir / DIR_NAME
+        if self._rank is None:
+            self._journal /= f"{appended.DIR_NAME}/{hold.writer.removeprefix('script-')}"
+        known = Known(run.journal_end, run.journal_segments) if self._rank == 0 else Known()
+        self.backlog = Backlog(Scanner(self._journal, self._rank or 0, known), kept, run.fork_mark)
+        self._ranks = max(attempt.get("writing_ranks", 1) for attempt in run.attempts)
+        self._has_shards = self._ranks > 1 or any(one.get("launch") for one in run.attempts)
+        self._files = dict(hold.head.files)
+        #: The size and time of each file that is no segment, when it was last sent.
+        self._stamps: dict[str, tuple[int, int]] = {}
+        self._media: set[str] | None = None
+        self._keys = (f"{hold.writer}/{hold.holder.token}-{number}" for number in count(1))
+        self._snapshot_keys: dict[str, str] = {}
+        #: An earlier process may have left objects that no head names.
+        self._has_garbage = bool(hold.head.attempt)
+        self._was_gone: set[str] = set()
+        self._of_rank_0 = Scanner(run_dir / DIR_NAME, 0), LiveMarks()
+        self._read_on()
+
+    def announce(self) -> None:
+        """Only `run.json`. From now on, the notes on tracking services are out of date."""
+        run = self._read_run()
+        self._read_on()
+        folders = outbox_folders(run, self._rank or 0)
+        self._files = {n: p for n, p in self._files.items() if n.rpartition("/")[0] not in folders}
+        self._hold.commit(self._head(run))
+
+    def send(self, *, settle: float, seconds: float) -> list[Snapshot]:
+        """Checkpoints go once they are `settle` seconds old, and are begun for so many `seconds`.
+
+        Returns those that turned out to be spoiled, with no later one.
+        """
+        return self._round(settle, seconds, None)
+
+    def finish(self, gone: set[str]) -> list[Snapshot]:
+        """The last round, which lets go of the head. `gone` are further marks to prune."""
+        return self._round(0, math.inf, gone)
+
+    def _round(self, settle: float, seconds: float, last: set[str] | None) -> list[Snapshot]:
+        # Whatever tells of an end is read before the journal, which then has all up to that end.
+        run = self._read_run()
+        for name in self._side_files(run, with_outboxes=last is not None):
+            self._send_side_file(name)
+        self._read_on()
+        spoiled, failure = [], None
+        try:
+            spoiled = self._send_checkpoints(settle, seconds)
+        except BucketError as error:  # the records before its mark can go all the same
+            failure = error
+        self._send_journal()
+        self._prune(last)
+        head = self._head(run)
+        self._has_garbage |= not set(self._hold.head.keys()) <= set(head.keys())
+        # Listed first: as the commit succeeds only for the holder, none of these is a successor's.
+        listed = self._bucket.keys(self._hold.writer) if self._has_garbage else set()
+        self._hold.commit(head, lets_go=last is not None and not failure)
+        begun = tuple(f"{key}/" for key in self._snapshot_keys.values())
+        self._bucket.delete(key for key in listed - {*head.keys()} if not key.startswith(begun))
+        self._has_garbage = False
+        if failure:
+            raise failure
+        return spoiled
+
+    def _read_run(self) -> dict[str, Any]:
+        run: dict[str, Any] = json.loads((self._dir / FILE_NAME).read_bytes())
+        return run if BUCKET_URL.match(run["dir"]) else run | {"dir": str(self._bucket.address)}
+
+    def _read_on(self) -> None:
+        sent = {self._dir / name: pieces.size_of(parts) for name, parts in self._files.items()}
+        self.backlog.read_on(sent, has_shards=self._has_shards)
+
+    def _head(self, run: dict[str, Any]) -> Head:
+        before, marks = self._hold.head, self.backlog.marks.all()
+        is_the_jobs = self._hold.writer == JOB
+        return Head(
+            run=self.backlog.as_far_as_sent(run) if is_the_jobs else {},
+            attempt=len(run["attempts"]) if is_the_jobs else before.attempt,
+            files=dict(self._files),
+            checkpoints={
+                id: s for id, s in self._kept.saved.items() if id not in self._kept.pending
+            },
+            marked=marks[-1].counters if marks else (),
+            media=before.media if self._media is None else len(self._media),
+        )
+
+    # Checkpoints
+
+    def _send_checkpoints(self, settle: float, seconds: float) -> list[Snapshot]:
+        began, spoiled = time.monotonic(), []
+        for snapshot in self.backlog.snapshots():
+            if snapshot.taken_at > (now := time.monotonic()) - settle or now > began + seconds:
+                return []
+            snapshot.is_dropped |= self._is_rank_0s(snapshot.mark)
+            key = self._snapshot_keys.setdefault(snapshot.mark.id, next(self._keys))
+            self._kept.send(snapshot, self._bucket, f"{key}/{snapshot.source.name}", self._progress)
+            del self._snapshot_keys[snapshot.mark.id]
+            self._has_garbage |= snapshot.is_spoiled
+            spoiled = [snapshot] * snapshot.is_spoiled
+        return spoiled
+
+    def _is_rank_0s(self, mark: Mark) -> bool:
+        """Whether a further rank has only marked the file that rank 0 has saved."""
+        scanner, marks = self._of_rank_0
+        for entry in scanner.new_entries() if self._rank else ():
+            marks.read(entry, mark_in(entry))
+        return any(place_of(theirs) == place_of(mark) for theirs in marks.all())
+
+    def _prune(self, last: set[str] | None) -> None:
+        """While the job runs, a file must be gone at two looks, as it may be being replaced."""
+        gone, live = self._kept.gone(), self.backlog.marks.all()
+        sure, self._was_gone = gone & self._was_gone if last is None else gone | last, gone
+        if unwanted := self._kept.unwanted(sure, live):
+            self._kept.prune(unwanted - self._needed_by_other_ranks(live))
+
+    def _needed_by_other_ranks(self, live: list[Mark]) -> set[str]:
+        """A resume goes back to a checkpoint that every rank's journal in the bucket has."""
+        others = [head_key(f"rank{rank}") for rank in range(self._ranks) if rank != self._rank]
+        found = (one for one in each(self._bucket.find, others) if one)
+        marked = [Head.parse(one.data, self._bucket.address).marked for one in found]
+        if (floor := min(filter(None, marked), default=None)) is None:
+            return set()
+        saved = [mark for mark in live if mark.id in self._kept.saved]
+        first = max((m.counters for m in saved if m.counters <= floor), default=floor)
+        return {mark.id for mark in saved if mark.counters >= first}
+
+    # Files
+
+    def _send_journal(self) -> None:
+        if ready := self.backlog.ready():
+            self._send_media()
+        for path, end in {item.entry.path: item.entry.end for item in ready}.items():
+            self._grow(path.relative_to(self._dir).as_posix(), end)
+        self.backlog.note_sent(ready)
+
+    def _send_media(self) -> None:
+        if not (here := layout.media_on_disk(self._dir)):
+            return
+        sent = self._media = (
+            layout.media_in_bucket(self._bucket) if not self._media else self._media
+        )
+
+        def send(name: str) -> None:
+            content = (self._dir / DIR_NAME / layout.MEDIA / name).read_bytes()
+            self._bucket.put(f"{layout.MEDIA}/{name}", content)
+            sent.add(name)
+            self._progress()
+
+        each(send, sorted(here - sent))
+
+    def _side_files(self, run: dict[str, Any], *, with_outboxes: bool) -> Iterator[str]:
+        """All but the segments and `run.json`."""
+        paths = [self._journal / appended.SCRIPT_FILE]
+        paths += [one.path for one in sample_files(self._journal) if one.rank == self._rank]
+        if self._rank == 0:
+            paths += [self._dir / output_log.FILE_NAME, *(self._dir / code.DIR_NAME).glob("[!.]*")]
+        yield from (path.relative_to(self._dir).as_posix() for path in paths if path.is_file())
+        if with_outboxes and self._rank is not None:
+            yield from outbox_files(self._dir, run, self._rank)
+
+    def _send_side_file(self, name: str) -> None:
+        """It may have grown, or have been written anew."""
+        facts, parts = (self._dir / name).stat(), self._files.get(name, [])
+        if self._stamps.get(name) != (stamp := (facts.st_size, facts.st_mtime_ns)):
+            if pieces.intact_bytes(self._dir / name, parts) < pieces.size_of(parts):
+                del self._files[name]
+            self._grow(name, None)
+            self._stamps[name] = stamp
+
+    def _grow(self, name: str, end: int | None) -> None:
+        def new_key() -> str:
+            return f"{next(self._keys)}/{name}"
+
+        before = self._files.get(name, [])
+        for parts in pieces.grown(self._bucket, self._dir / name, before, end, new_key):
+            self._files[name] = parts
+            self._progress()
