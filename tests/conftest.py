@@ -2,6 +2,7 @@ import os
 from types import SimpleNamespace
 
 import pytest
+import s3
 
 # Set before any library is imported, and inherited by every process that a test starts.
 os.environ.update(
@@ -16,6 +17,9 @@ os.environ.update(
     OMP_NUM_THREADS="1",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(s3.environment("http://127.0.0.1:9"))  # the port that discards
 pytest.register_assert_rewrite("support")
 
 

@@ -36,6 +36,7 @@ def crash(log, *, flush=True):
         workers = [attempt._clock, fanout.journal.worker]
         workers += [attempt._run_json._worker] if attempt.run else []
         workers += [follower.worker for follower in fanout.followers]
+        workers += [attempt._uploader._worker] if attempt._uploader else []
         for worker in workers:
             worker.stop()
         for worker in workers:  # a write that is under way ends, and no other begins

@@ -38,7 +38,7 @@ class Kept:
     # On the training thread
 
     def add(self, mark: Mark) -> None:
-        """Before the mark is in the journal. A file that may be written again in place is copied."""
+        """Before the mark is in the journal. What may be written again in place is copied."""
         source = file_of(mark, self._run_dir)
         if self._run_dir.resolve().is_relative_to(source.resolve()):
             raise LoggingError(
@@ -125,7 +125,8 @@ class Kept:
         for mark_id, saved in list(self.saved.items()):
             if mark_id == mark.id or mark.reuses_path:
                 break
-            if saved.place == place and not (own and own.key == saved.key):
+            is_there = saved.place == place or saved.path == mark.path
+            if is_there and not (own and own.key == saved.key):
                 self.saved[mark_id] = replace(saved, is_displaced=True)
 
     def gone(self) -> set[str]:

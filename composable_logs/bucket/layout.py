@@ -105,7 +105,9 @@ class Placement:
         if saved.path_in_run:
             places = [self._dir / saved.path_in_run]
         elif self._launch_dir:
-            places = [Path(saved.place), Path(os.path.abspath(saved.path))]
+            # As in `Mark.file`, what is at the path as it was given counts first.
+            given = Path(os.path.abspath(saved.path))
+            places = [given] if given.exists() else [Path(saved.place), given]
         else:
             return None
         if found := next((path for path in places if is_at(path, saved)), None):

@@ -31,7 +31,7 @@ _SETTLING = 0.3
 
 
 class Uploader:
-    """It sends a round every few seconds. No caller waits for the bucket but `start` and `close`."""
+    """It sends a round every few seconds. Only `start` and `close` wait for the bucket."""
 
     def __init__(
         self, hold: Hold, run_dir: Path, settings: RunSettings, warn: Callable[[str, str], None]

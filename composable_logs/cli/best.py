@@ -73,5 +73,6 @@ def best(
 
 
 def _place(checkpoint: Path | None) -> str | None:
-    stand_in = checkpoint and StandIn.at(checkpoint)
-    return checkpoint and str(stand_in.address if stand_in else checkpoint)
+    if checkpoint is None:
+        return None
+    return str(stand_in.address if (stand_in := StandIn.at(checkpoint)) else checkpoint)

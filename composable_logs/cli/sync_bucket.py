@@ -63,9 +63,11 @@ class BucketSync:
             self._say(address, "the bucket has everything now")
             if copy := Copy.at(directory):
                 copy.update(Depth.HEADS)
-        if (is_a_copy(directory) and self._services_lack_something(directory, address)) or (not is_a_copy(directory) and not left and _has_left_for_services(directory)):
-            complete = self._visit(directory)
-        return complete
+        if is_a_copy(directory):
+            is_wanted = self._services_lack_something(directory, address)
+        else:
+            is_wanted = not left and _has_left_for_services(directory)
+        return self._visit(directory) if is_wanted else complete
 
     def _visit(self, directory: Path) -> bool:
         self.has_acted = True

@@ -37,7 +37,8 @@ class RunOwner(Group):
         job: Job,
         defaults: Mapping[str, Any],
     ) -> None:
-        super().__init__(**defaults)
+        super().__init__(**{key: value for key, value in defaults.items() if key != "root_dir"})
+        self.root_dir = defaults.get("root_dir", self.root_dir)  # only ours may be an address
         by_name = loggers if isinstance(loggers, Mapping) else {}
         #: The children. More may be appended until the first record.
         self.loggers: list[Any] = list(by_name.values() or loggers)

@@ -81,7 +81,8 @@ class Run:
             given = matching_run(site.listed(), experiment, job, settings, lineage.is_kin)
         elif given and lineage.path and not lineage.is_kin(Manifest.read(given).parent):
             raise ConfigError(
-                f"logging.resume names {site.name_of(given)}, which is not that fork of {lineage.path}"
+                f"logging.resume names {site.name_of(given)}, which is not that fork of "
+                f"{lineage.path}"
             )
         parent = None if given else find_parent()
         if given is None and parent is None and settings.resume_epoch is not None:

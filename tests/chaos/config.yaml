@@ -6,6 +6,7 @@ defaults:
 seed: 0
 epochs: 12
 steps_per_epoch: 300
+pause: 0.005
 
 logging:
   resume: true

@@ -127,8 +127,11 @@ def run_in(directory):
 
 
 def contents(directory):
+    return contents_of(run_in(directory))
+
+
+def contents_of(run):
     """All that each backend holds but wall times, by our reader and by the format's own."""
-    run = run_in(directory)
     found = {"status": load_run(run).status}
     for source in (*SOURCES, "journal", None):
         loaded = load_run(run, source)
@@ -358,11 +361,15 @@ def trial(seed, keep=None):
 
 def run_until(faults, seed, workers=1, keep=None):
     """Returns the faults of each kind, the number of runs, and what was wrong."""
+    return trials(lambda one: trial(one, keep), lambda total: total.total() < faults, seed, workers)
+
+
+def trials(trial, goes_on, seed, workers):
     total, wrong, seeds, runs = Counter(), [], iter(range(seed, 10**9)), []
 
     def work(_):
-        while total.total() < faults:
-            counts, found = trial(one := next(seeds), keep)
+        while goes_on(total):
+            counts, found = trial(one := next(seeds))
             total.update(counts)
             runs.append(one)
             wrong.extend(f"seed {one}: {what}" for what in found)
@@ -381,7 +388,12 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--keep", help="a directory for the runs that come out wrong")
-    total, runs, wrong = run_until(**vars(parser.parse_args()))
+    parser.add_argument("--bucket", type=int, metavar="KILLS", help="with a bucket as the root")
+    options = vars(parser.parse_args())
+    faults, kills = options.pop("faults"), options.pop("bucket")
+    if kills:
+        from in_a_bucket import run_until
+    total, runs, wrong = run_until(kills or faults, **options)
     print(*wrong, *(f"{count:5} {fault}" for fault, count in total.most_common()), sep="\n")
     print(f"{total.total()} faults in {runs} runs: {len(wrong)} differences or lost checkpoints")
     sys.exit(bool(wrong))

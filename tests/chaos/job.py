@@ -10,6 +10,7 @@ import json
 import os
 import random
 import signal
+import socket
 import time
 import uuid
 import warnings
@@ -42,7 +43,7 @@ def no_flock(*_):
 class Training:
     def __init__(self, cfg, log):
         self.seed, self.length, self.epochs = cfg.seed, cfg.steps_per_epoch, cfg.epochs
-        self.log = log
+        self.log, self.pause = log, cfg.pause
         #: The last step that is wholly logged, and the state after it; None while restoring.
         self.done = None
 
@@ -50,6 +51,11 @@ class Training:
         step, state = self.done
 
         def checkpoint(*_):
+            if (way := os.environ.get("CHECKPOINTS")) == "in place":
+                (path := self.log.run_dir / "last.json").write_text(json.dumps(state))
+                return path
+            if way == "two":
+                (self.log.run_dir / f"{step - 2 * self.length}.json").unlink(missing_ok=True)
             draft = self.log.run_dir / f"{uuid.uuid4().hex}.tmp"
             draft.write_text(json.dumps(state))
             with draft.open() as file:
@@ -87,7 +93,7 @@ class Training:
                 self.save()
                 self.end_of_epoch(step, state)
             elif step % 100 == 0:
-                time.sleep(0.005)
+                time.sleep(self.pause)
 
 
 @hydra.main(config_path=".", config_name="config", version_base="1.3")
@@ -105,6 +111,8 @@ def main(cfg):
     training, os.fsync = None, fsync
     if "NO_FLOCK" in os.environ:
         fcntl.flock = no_flock
+    if "NODE" in os.environ:
+        socket.gethostname = lambda: os.environ["NODE"]
     warnings.filterwarnings("ignore", ".*(is left out|is filled from)")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

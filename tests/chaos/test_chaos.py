@@ -1,9 +1,18 @@
+import os
+from unittest import mock
+
 import pytest
-from chaos import harness
+from chaos import harness, in_a_bucket
 
 
 def test_a_short_seeded_round_of_faults():
     _, _, wrong = harness.run_until(faults=60, seed=0)
+    assert wrong == []
+
+
+def test_a_short_seeded_round_in_a_bucket():
+    with mock.patch.dict(os.environ):
+        _, _, wrong = in_a_bucket.run_until(kills=3, seed=0)
     assert wrong == []
 
 

@@ -139,13 +139,14 @@ def test_letter_case_does_not_matter_in_a_choice(capsys):
     "key",
     [
         *(f"logging.{key}" for key in ("root_dir", "resume", "append_to", "fork_from")),
+        "logging.cache_dir",
         "logger.csv.root_dir",
         "logger.csv.log_dir",
     ],
 )
 def test_a_url_is_refused_as_a_directory(key):
-    with pytest.raises(cl.ConfigError, match=f"{key} is a gs:// address"):
-        cl.compose_logger(f"++{key}=gs://x")
+    with pytest.raises(cl.ConfigError, match=f"{key} is a hdfs:// address"):
+        cl.compose_logger(f"++{key}=hdfs://x")
     assert not os.listdir()
 
 
@@ -153,7 +154,7 @@ def test_a_url_is_refused_as_a_directory(key):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda url: cl.LoggerManager([cl.CsvLogger()], root_dir=url),
+        lambda url: cl.LoggerManager([cl.CsvLogger()], cache_dir=url),
         lambda url: cl.CsvLogger(root_dir=url),
         cl.CsvLogger,
         adapters.FileAdapterFactory,
