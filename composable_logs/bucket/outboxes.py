@@ -13,7 +13,7 @@ from composable_logs.run.ranks import rank_dir
 
 SERVICES = ("mlflow", "wandb")
 #: The order, the progress and the names. The marks are a store's own business.
-_NOTE = re.compile(r"\w+\.json|\.(mlflow|wandb)-(?!marks)[a-z-]+")
+_NOTE = re.compile(r"[a-z-]+\.json|\.(mlflow|wandb)-(?!marks)[a-z-]+")
 
 
 def outbox_folders(run: Mapping[str, Any], rank: int) -> list[str]:

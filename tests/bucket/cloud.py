@@ -45,7 +45,7 @@ class Cloud:
 
     # By boto3
 
-    def keys(self, name="run"):
+    def objects(self, name="run"):
         pages = self.client.get_paginator("list_objects_v2")
         prefix = f"team/logs/{name}/"
         found = pages.paginate(Bucket=self.bucket, Prefix=prefix).search("Contents[].Key")
@@ -60,7 +60,7 @@ class Cloud:
         self.client.put_object(Bucket=self.bucket, Key=f"team/logs/{name}/{key}", Body=data)
 
     def delete(self, name="run"):
-        for key in self.keys(name):
+        for key in self.objects(name):
             self.client.delete_object(Bucket=self.bucket, Key=f"team/logs/{name}/{key}")
 
     def head(self, name="run"):

@@ -50,7 +50,8 @@ def job(cloud, start):  # noqa: F811
 def wait_for_step(cloud, step, key="run.json"):
     until(
         lambda: (
-            key in cloud.keys() and json.loads(cloud.read(key))["bucket"]["marked"][1:2] == [step]
+            key in cloud.objects()
+            and json.loads(cloud.read(key))["bucket"]["marked"][1:2] == [step]
         )
     )
 
@@ -82,7 +83,7 @@ def test_a_job_that_was_taken_for_dead_changes_nothing_when_it_comes_back(cloud,
     wait_for_step(cloud, 20)
     first.send_signal(signal.SIGSTOP)
     job("b", 40).end()
-    before = {key: cloud.read(key) for key in cloud.keys()}
+    before = {key: cloud.read(key) for key in cloud.objects()}
     Path("go").touch()
     first.send_signal(signal.SIGCONT)
     assert "was taken over by another process" in first.end(1)
@@ -116,8 +117,9 @@ def test_ranks_are_lost_and_go_on_elsewhere(cloud, job, ranks, nodes, env):
         wait_for_step(cloud, 20, key)
     for process in first:
         process.until("from")
+    for process in first:
         process.kill()
-    second = launch(40, "2", WAIT="go")
+    second = launch(20, "2", WAIT="go", THEN=40)
     assert [process.until("from") for process in second] == ["20", "20"]
     Path("go").touch()
     for process in second:
@@ -126,8 +128,8 @@ def test_ranks_are_lost_and_go_on_elsewhere(cloud, job, ranks, nodes, env):
     for rank in range(1 + (ranks == "all")):
         own = metrics[metrics["rank"] == rank] if ranks == "all" else metrics
         assert list(zip(own.step, own.value, strict=True)) == expected(40)["train/loss"]
-    assert any(key.endswith("/4-1.json") for key in cloud.keys()) == bool(env)
-    assert sum(key.endswith("/4-0.json") for key in cloud.keys()) == 1
+    assert any(key.endswith("/4-1.json") for key in cloud.objects()) == bool(env)
+    assert sum(key.endswith("/4-0.json") for key in cloud.objects()) == 1
 
 
 def test_rank_0_keeps_the_checkpoint_that_a_slower_rank_has_reached(cloud, job):
@@ -166,7 +168,7 @@ def test_a_joblib_sweep_is_killed_wiped_and_launched_again(cloud, start, cli):  
     for name in ("app_lr-2_seed-0", "app_lr-2_seed-1"):
         until(
             lambda n=name: (
-                "run.json" in cloud.keys(n) and cloud.head(n)["bucket"]["marked"][:1] == [3]
+                "run.json" in cloud.objects(n) and cloud.head(n)["bucket"]["marked"][:1] == [3]
             )
         )
     os.killpg(killed.pid, signal.SIGKILL)

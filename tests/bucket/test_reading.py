@@ -48,7 +48,8 @@ def test_each_command_says_what_it_says_of_a_disk(cloud, sweep, cli):
     ):
         assert cli(*command, cloud.root).out == cli(*command, sweep).out
     best = json.loads(cli("best", cloud.root, "-m", "test/score", "-f", "json").out)[0]
-    assert best["path"] == (run := cloud.address("lr2/1-2"))
+    run = cloud.address("lr2/1-2")
+    assert best["path"] == run
     assert cloud.read(best["checkpoint"].removeprefix(f"{run}/"), "lr2/1-2") == b"55"
     shown = cli("show", run).out
     assert f"run         {run}\n" in shown and "checkpoints/1.json\n" in shown
@@ -70,7 +71,7 @@ def test_only_what_is_lacking_is_fetched(cloud, sweep, cli):
     assert fetched(cloud) == []
     assert len(cl.load_run(cloud.address("lr1/0-1")).media) == 1
     assert sorted(name.rpartition(".")[2] for name in fetched(cloud)) == ["json", "png"]
-    assert all(len(run.media) == 1 for run in loaded)
+    assert all(len(cl.load_run(path).media) == 1 for path in loaded.runs.path)
 
 
 def test_a_live_run_is_followed_at_the_cost_of_what_is_new(cloud):
@@ -128,8 +129,8 @@ def test_listings_of_more_than_one_page(cloud):
         range(1010),
     )
     cloud.wipe()
-    (run,) = cl.load_sweep(cloud.root)
-    assert len({value.png for value in run.media.value}) == 1010
+    (path,) = cl.load_sweep(cloud.root).runs.path
+    assert len({value.png for value in cl.load_run(path).media.value}) == 1010
     assert sum("continuation-token" in path for _, path, _ in cloud.gateway.seen) >= 2
 
 
@@ -146,7 +147,7 @@ def test_a_deleted_run_leaves_the_table_and_a_damaged_one_is_named(cloud, sweep)
 def test_tags_and_notes_meet_those_of_a_live_job(cloud, cli):
     log = cloud.manager("csv", tags=["a", "b"], note="first")
     train(log, 10)
-    until(lambda: "tags.json" in cloud.keys())
+    until(lambda: "tags.json" in cloud.objects())
     cloud.on("a laptop")
     assert cli("tag", cloud.address(), "--add", "c", "--remove", "a").out == "run: b, c\n"
     assert "It replaces: first" in cli("note", cloud.address(), "second").out

@@ -68,7 +68,7 @@ def test_media_and_provenance_come_along(cloud):
     log.restore_data()
     log.log({"picture": picture}, 1)
     train_on(log, 1, 10)
-    saves.until(lambda: any("system" in key for key in cloud.keys()))
+    saves.until(lambda: any("system" in key for key in cloud.objects()))
     saves.until(lambda: any("requirements" in key for key in cloud.head()["bucket"]["files"]))
     cloud.wait_until_sent(log)
     cloud.lose_the_machine(log)
@@ -164,7 +164,7 @@ def test_another_run_of_the_same_name_is_never_mixed_in(cloud):
 def test_a_run_that_was_copied_within_the_bucket_becomes_one_of_its_own(cloud):
     with cloud.manager("csv") as log:
         train(log, 10)
-    for key in cloud.keys():
+    for key in cloud.objects():
         cloud.write(key, cloud.read(key), "copy")
     for steps in (20, 30):
         with cloud.manager("csv", resume=cloud.address("copy")) as log:
@@ -188,7 +188,7 @@ def test_damage_on_the_local_disk_is_mended_from_the_bucket(cloud):
 def test_a_damaged_object_is_named(cloud, part):
     with cloud.manager("csv") as log:
         train(log, 10)
-    key = next(key for key in cloud.keys() if key.endswith(part))
+    key = next(key for key in cloud.objects() if key.endswith(part))
     cloud.write(key, b"?" + cloud.read(key)[1:])
     cloud.wipe()
     with pytest.raises(cl.LoggingError, match=f"{key} is damaged"):
@@ -261,7 +261,7 @@ def test_the_jobs_directory_stands_for_its_address(cloud):
 def test_nothing_that_is_stored_has_the_endpoint_or_a_key(cloud):
     with cloud.manager(record_code=True, params={"lr": 1}) as log:
         train(log, 10)
-    stored = [cloud.read(key) for key in cloud.keys()]
+    stored = [cloud.read(key) for key in cloud.objects()]
     stored += [path.read_bytes() for path in cloud.disk.rglob("*") if path.is_file()]
     for secret in (b"dummy-", f":{cloud.gateway.port}".encode()):
         assert not any(secret in data for data in stored)

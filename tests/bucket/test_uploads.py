@@ -25,7 +25,9 @@ def test_each_head_names_only_whole_checkpoints_and_that_of_its_newest_mark(clou
         if request.method == "PUT" and request.path.endswith("run.json"):
             own = json.loads(request.body)["bucket"]
             keys = (one["key"] for one in own["checkpoints"].values())
-            files = [[k for k in cloud.keys() if k.startswith(key) and "json" in k] for key in keys]
+            files = [
+                [k for k in cloud.objects() if k.startswith(key) and "json" in k] for key in keys
+            ]
             heads.append((own["marked"], [json.loads(cloud.read(*one)) for one in files]))
         elif request.method == "PUT":
             time.sleep(0.03)  # so that the trainer gets ahead
@@ -41,7 +43,7 @@ def test_each_head_names_only_whole_checkpoints_and_that_of_its_newest_mark(clou
     assert len(heads[-1][1]) == (1 if way == "in_place" else 2)
     head = cloud.head()["bucket"]
     named = sum(len(one) for one in head["files"].values())
-    assert len(cloud.keys()) == 1 + named + sum(
+    assert len(cloud.objects()) == 1 + named + sum(
         len(c["parts"]) for c in head["checkpoints"].values()
     )
 
@@ -81,12 +83,12 @@ def test_a_checkpoint_that_is_spoiled_is_not_offered(cloud):
     cloud.gateway.stop()
     train_on(log, 21, 30)
     (log.run_dir / "checkpoints" / "3.json").write_text("half of anoth")
-    with pytest.warns(cl.LoggingWarning, match="3.json was changed before it could be sent"):
+    with pytest.warns(cl.LoggingWarning, match=r"3\.json was changed before it could be sent"):
         cloud.gateway.start()
         log.close("interrupted")
     assert points(cloud.address()) == expected(30)
     cloud.wipe()
-    with pytest.warns(cl.LoggingWarning, match="3.json is gone"), cloud.manager("csv") as log:
+    with pytest.warns(cl.LoggingWarning, match=r"3\.json is gone"), cloud.manager("csv") as log:
         assert train(log, 40) == 20
     assert points(cloud.address()) == expected(40)
 
@@ -106,7 +108,7 @@ def test_a_mark_without_its_checkpoint_never_gets_an_earlier_one_of_the_same_nam
     assert (log.restore_data()[1], saves.state_in(log.checkpoint_path)) == (10, 55)
     log.close()
     cloud.wipe()
-    with pytest.raises(cl.ConfigError, match="epoch 2.*is gone.*kept: 1$"):
+    with pytest.raises(cl.ConfigError, match=r"epoch 2.*is gone.*kept: 1$"):
         cloud.manager("csv", fork_from=cloud.address(), run_name="fork").restore_data()
 
 
@@ -127,7 +129,7 @@ def test_a_trainer_prunes_the_checkpoints_of_an_earlier_machine(cloud):
     with cloud.manager("csv") as log:
         train(log, 30, saves.keeping_two)
     assert cloud.checkpoints() == ["2.json", "3.json"]
-    assert sum(key.endswith(".json") for key in cloud.keys()) == 3
+    assert sum(key.endswith(".json") for key in cloud.objects()) == 3
 
 
 def test_no_call_waits_for_a_server_that_hangs(cloud):
@@ -179,7 +181,7 @@ def test_a_run_is_not_finished_in_the_bucket_before_all_of_it_is_there(cloud):
     cloud.gateway.fault = lambda request: "refuse" if "2.json" in request.path else None
     log = cloud.manager("csv", patience_secs=3)
     train(log, 25)
-    with pytest.warns(cl.LoggingWarning, match="still lacks 1 checkpoint and.*503"):
+    with pytest.warns(cl.LoggingWarning, match=r"still lacks 1 checkpoint and.*503"):
         log.close()
     assert cl.load_run(cloud.address()).status == "interrupted"
     assert points(cloud.address()) == expected(20)
@@ -245,7 +247,7 @@ def test_a_long_job_keeps_few_objects(cloud):
             cloud.wait_until_sent(log)
             if step % 8 == 0:
                 assert points(cloud.address()) == expected(step)
-    assert len(cloud.keys()) < 16
+    assert len(cloud.objects()) < 16
     cloud.wipe()
     assert points(cloud.address()) == expected(40)
 
