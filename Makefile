@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 BIOME := .venv/js/node_modules/.bin/biome
 
-.PHONY: setup demo test lint versions bench chaos chromium
+.PHONY: setup demo test test-minio lint versions bench chaos chromium
 
 setup: .venv/.dev
 
@@ -34,6 +34,13 @@ demo: .venv/.demo
 
 test: .venv/.dev chromium
 	$(BIN)/pytest -n 2 --dist worksteal
+
+.venv/minio/bin/minio: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/minio --channel conda-forge minio-server
+
+# The tests of buckets, which start this server in the place of moto's.
+test-minio: .venv/.dev .venv/minio/bin/minio
+	TEST_S3_SERVER=$(CURDIR)/.venv/minio/bin/minio $(BIN)/pytest -n 2 --dist worksteal tests/bucket
 
 lint: .venv/.dev $(BIOME)
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import platform
 import sys
 
 PARTS = ("writing", "calls", "reading", "scaling", "services", "sweep", "viewer", "across_tasks")
+PARTS += ("bucket",)
 
 parser = argparse.ArgumentParser(description="Print each benchmark's table, in Markdown.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")

@@ -75,9 +75,12 @@ class Server:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def __exit__(self, *_):
+        self.kill()
         self._data.cleanup()
 
 
