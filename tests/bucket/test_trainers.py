@@ -5,9 +5,13 @@ import time
 
 import pytest
 import support
+import torch
+from integrations import test_lightning, test_transformers
 from integrations.test_examples import EXACT, EXAMPLES, KILLER, PRESET, SHORT, in_this_process
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 import composable_logs as cl
+from composable_logs.integrations.torch import Checkpointer
 
 
 @pytest.mark.parametrize("name", [*EXACT, "sb3_ppo"])
@@ -30,3 +34,43 @@ def test_an_example_goes_on_from_another_disk(cloud, tmp_path, name):
     assert [step for step, _ in found] == [step for step, _ in whole]
     assert name not in EXACT or found == whole
     assert cl.load_run(cloud.address()).metrics.wall_time.min() < relaunched
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_lightning_finds_a_best_checkpoint_that_an_earlier_machine_saved(cloud):
+    for epochs in (2, 4):
+        cloud.wipe()
+        with cloud.manager("csv") as log:
+            worst = ModelCheckpoint(monitor="val_loss_epoch", mode="max", save_last=True)
+            latest = ModelCheckpoint(filename="latest-{epoch}")
+            path = log.checkpoint_path
+            made = test_lightning.fit(log, None, worst, latest, path=path, epochs=epochs)
+            made.test(dataloaders=test_lightning.batches(1), ckpt_path="best")
+    assert "epoch=0" in worst.best_model_path
+
+
+def test_transformers_loads_a_best_checkpoint_that_an_earlier_machine_saved(cloud):
+    options = {"save_strategy": "epoch", "load_best_model_at_end": True, "greater_is_better": True}
+    with cloud.manager("csv") as log:
+        test_transformers.trainer(log, **options).train()
+    cloud.wipe()
+    with cloud.manager("csv") as log:
+        made = test_transformers.trainer(log, **options)
+        made.args.num_train_epochs = 3
+        made.train(resume_from_checkpoint=True)
+        assert made.state.best_model_checkpoint.endswith("checkpoint-6")
+        assert made.evaluate()["eval_loss"] == pytest.approx(made.state.best_metric)
+
+
+def test_the_checkpointers_best_is_kept_and_fetched(cloud):
+    for epochs in (range(1, 4), range(4, 7)):
+        cloud.wipe()
+        with cloud.manager("csv") as log:
+            model = torch.nn.Linear(1, 1)
+            saver = Checkpointer(log, model=model, keep=2, best="score", mode="min")
+            saver.restore()
+            for epoch in epochs:
+                log.log({"score": epoch}, epoch)
+                log.save_data(epoch, epoch, epoch, saver)
+            assert torch.load(saver.best_path, weights_only=False)
+    assert [name[:6] for name in cloud.checkpoints()] == ["epoch1", "epoch5", "epoch6"]

@@ -108,7 +108,7 @@ class Trial:
         self.story.append(f"{ending}, exit {code}, offered {offered}, restored {restored}")
         if restored and restored[0] < offered:
             self.problems.append(f"it went back to {restored[0]}, though the bucket had {offered}")
-        if code and not ending and "cannot be used" not in " ".join(job.reports[-1]):
+        if code and not ending and "cannot be used" not in said + str(job.reports[-1]):
             self.problems.append(f"the job failed by itself: {job.reports[-1]} {job.output[-12:]}")
         if not code and not ending and "still lacks" not in said:
             return True
