@@ -240,7 +240,8 @@ class Checkpoints:
                 self.origin = Origin.SAVED
                 mark = self._placed(replace(mark, path=path, reuses_path=reuses_path))
                 if self.uploader:
-                    self.uploader.take(mark := mark.with_an_id())
+                    is_saved = function is not None and mark.step is None  # and not a trainer's end
+                    self.uploader.take(mark := mark.with_an_id(), is_saved=is_saved)
                 self._recorder.save(mark)
 
     def _placed(self, mark: Mark) -> Mark:

@@ -52,8 +52,8 @@ class _State:
     records: dict[str, str] = field(default_factory=dict)
     #: What `run.json` said of the journal at the latter.
     journal: dict[str, Any] = field(default_factory=dict)
-    #: The counts of media in the heads; None until a reader has wanted any.
-    media: list[int] | None = None
+    #: The count of media in each writer's head; None until a reader has wanted any.
+    media: dict[str, int] | None = None
 
     def has(self, tags: dict[str, str], depth: Depth) -> bool:
         has_media = depth < Depth.MEDIA or self.media is not None
@@ -109,9 +109,11 @@ class Copy:
         if state.heads.get(TAGS_FILE) != tags.get(TAGS_FILE):
             self._fetch_tags(bucket)
         if depth:
-            self._fetch_records(
-                bucket, {JOB: head} | layout.other_heads(bucket, tags), state, depth
-            )
+            # There may be many scripts. They have no checkpoints, and most have long ended.
+            known = state.records if depth < Depth.MEDIA or state.media is not None else {}
+            wanted = [k for k, tag in tags.items() if k.startswith("rank") or known.get(k) != tag]
+            heads = {JOB: head} | layout.other_heads(bucket, wanted)
+            self._fetch_records(bucket, heads, state, depth)
             state.records = tags
             state.journal = {key: head.run[key] for key in ("journal_end", "journal_segments")}
         run = head.run | {"journal_end": 0, "journal_segments": []} | state.journal
@@ -130,9 +132,9 @@ class Copy:
         self, bucket: Bucket, heads: layout.Heads, state: _State, depth: Depth
     ) -> None:
         """Once it has media, it gets them for all new records, as another reader may be at them."""
-        counts = [head.media for head in heads.values()]
+        counts = (state.media or {}) | {writer: head.media for writer, head in heads.items()}
         if counts != state.media and (depth == Depth.MEDIA or state.media is not None):
-            if any(counts):
+            if any(counts.values()):
                 layout.fetch_media(bucket, self.dir)
             state.media = counts
         for writer, head in heads.items():

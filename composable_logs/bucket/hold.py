@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 from composable_logs.bucket.client import Bucket, BucketError, Conflict, Missing, Stored
 from composable_logs.bucket.head import JOB, Head, Holder, head_key
@@ -41,7 +42,7 @@ class Hold:
         self.written_at = 0.0
         #: Called from the heartbeat's thread, when it finds that another process has the head.
         self.on_loss: Callable[[], None] = lambda: None
-        self._beats = 0
+        self._beats, self._numbers = 0, count(1)
         #: Why no more is written.
         self._end: LoggingError | None = None
         self._lock = threading.Lock()
@@ -84,6 +85,10 @@ class Hold:
 
     def commit(self, head: Head, *, lets_go: bool = False) -> None:
         self._write(replace(head, holder=self.holder._replace(holds=not lets_go)))
+
+    def new_key(self) -> str:
+        """A folder for objects, which no writer has used or will use."""
+        return f"{self.writer}/{self.holder.token}-{next(self._numbers)}"
 
     def let_go(self) -> None:
         """Leave the head as it is, if the bucket answers. One that only took a name is deleted."""

@@ -1,6 +1,7 @@
 """The checkpoints of one writer: those that wait to be sent, and those that the bucket keeps."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,9 +53,9 @@ class Kept:
             snapshot.copy()
             copies = False
         self._places.add(snapshot.place)
+        self.pending[mark.id] = snapshot
         job = self._copier.submit(partial(self._tidy_and_copy, snapshot, copies))
         self._copying = job if copies else self._copying
-        self.pending[mark.id] = snapshot
 
     def wait_for_copies(self) -> None:
         """Before the trainer writes the next checkpoint."""
@@ -81,9 +82,10 @@ class Kept:
             return
         source = file_of(mark, self._run_dir)
         limit = written_by + _SHARDS_SECS * (has_shards and source.is_dir())
-        times = [part.mtime_ns / 1e9 for part in parts_at(source).values()]
-        if times and max(times) <= limit:
-            self.add(mark)
+        with suppress(OSError, LoggingError):  # the mark then goes without it
+            times = [part.mtime_ns / 1e9 for part in parts_at(source).values()]
+            if times and max(times) <= limit:
+                self.add(mark)
 
     def send(
         self, snapshot: Snapshot, bucket: Bucket, key: str, progress: Callable[[], None]
@@ -92,6 +94,8 @@ class Kept:
         self._sending, mark = snapshot, snapshot.mark
         try:
             self.wait_for_copies()
+            if not (snapshot.parts or snapshot.is_dropped):  # it may be saved in the background
+                snapshot.take_new_files()
             if same := self._same_as(snapshot):
                 self.saved[mark.id] = same.named_by(mark)
             elif snapshot.parts and not snapshot.is_dropped:

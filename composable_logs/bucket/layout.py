@@ -95,7 +95,7 @@ class Placement:
                 own = self._dir / FETCHED / mark_id / saved.name
                 path = self._usual_place(saved, own) or own
                 self._taken.add(path)
-                if path != own:
+                if own not in self._taken:
                     remove(own.parent)
                 if not is_at(path, saved):
                     StandIn(self._address, saved).put(path)

@@ -4,7 +4,6 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +44,9 @@ class Shipment:
         #: The size and time of each file that is no segment, when it was last sent.
         self._stamps: dict[str, tuple[int, int]] = {}
         self._media: set[str] | None = None
-        self._keys = (f"{hold.writer}/{hold.holder.token}-{number}" for number in count(1))
         self._snapshot_keys: dict[str, str] = {}
         #: An earlier process may have left objects that no head names.
-        self._has_garbage = bool(hold.head.attempt)
+        self._has_garbage = True
         self._was_gone: set[str] = set()
         self._of_rank_0 = Scanner(run_dir / DIR_NAME, 0), LiveMarks()
         self._read_on()
@@ -64,7 +62,7 @@ class Shipment:
     def send(self, *, settle: float, seconds: float) -> list[Snapshot]:
         """Checkpoints go once they are `settle` seconds old, and are begun for so many `seconds`.
 
-        Returns those that turned out to be spoiled, with no later one.
+        Returns the last of them if it turned out to be spoiled, or not to exist.
         """
         return self._round(settle, seconds, None)
 
@@ -112,9 +110,7 @@ class Shipment:
             run=self.backlog.as_far_as_sent(run) if is_the_jobs else {},
             attempt=len(run["attempts"]) if is_the_jobs else before.attempt,
             files=dict(self._files),
-            checkpoints={
-                id: s for id, s in self._kept.saved.items() if id not in self._kept.pending
-            },
+            checkpoints=dict(self._kept.saved),
             marked=marks[-1].counters if marks else (),
             media=before.media if self._media is None else len(self._media),
         )
@@ -127,11 +123,12 @@ class Shipment:
             if snapshot.taken_at > (now := time.monotonic()) - settle or now > began + seconds:
                 return []
             snapshot.is_dropped |= self._is_rank_0s(snapshot.mark)
-            key = self._snapshot_keys.setdefault(snapshot.mark.id, next(self._keys))
+            key = self._snapshot_keys.setdefault(snapshot.mark.id, self._hold.new_key())
             self._kept.send(snapshot, self._bucket, f"{key}/{snapshot.source.name}", self._progress)
             del self._snapshot_keys[snapshot.mark.id]
             self._has_garbage |= snapshot.is_spoiled
-            spoiled = [snapshot] * snapshot.is_spoiled
+            is_absent = not (snapshot.parts or snapshot.mark.reuses_path or self._rank)
+            spoiled = [snapshot] * (snapshot.is_spoiled or (is_absent and not snapshot.stand_in))
         return spoiled
 
     def _is_rank_0s(self, mark: Mark) -> bool:
@@ -204,7 +201,7 @@ class Shipment:
 
     def _grow(self, name: str, end: int | None) -> None:
         def new_key() -> str:
-            return f"{next(self._keys)}/{name}"
+            return f"{self._hold.new_key()}/{name}"
 
         before = self._files.get(name, [])
         for parts in pieces.grown(self._bucket, self._dir / name, before, end, new_key):

@@ -68,10 +68,13 @@ class Uploader:
     def before_checkpoint(self) -> None:
         self._kept.wait_for_copies()
 
-    def take(self, mark: Mark) -> None:
-        """Just before the mark goes into the journal."""
-        if is_on_disk(mark) and not self._is_over:
-            self._kept.add(mark)
+    def take(self, mark: Mark, *, is_saved: bool) -> None:
+        """Just before the mark goes into the journal. With `is_saved`, it should name a file."""
+        if is_on_disk(mark):
+            if not self._is_over:
+                self._kept.add(mark)
+        elif self._hold.writer == JOB and (is_saved or mark.path) and "://" not in str(mark.path):
+            self._say_absent(mark)
 
     def lacks(self, mark: Mark) -> bool:
         """Whether a mark's checkpoint is neither in the bucket nor known to be whole here."""
@@ -130,6 +133,8 @@ class Uploader:
             )
         except Exception as error:
             self._failure = error, self._failure[1] if self._failure else time.monotonic()
+            if not isinstance(error, BucketError):  # it may have lost its place in the journal
+                self._shipment = None
             if not self.is_closing and not self._worker.stopped:
                 message = f"the bucket is not up to date ({error}). Training goes on, and what is"
                 kind = "outage" if isinstance(error, BucketError) else type(error).__name__
@@ -140,12 +145,23 @@ class Uploader:
 
     def _say_spoiled(self, snapshots: list[Snapshot]) -> None:
         for snapshot in snapshots:
+            if not snapshot.is_spoiled:
+                self._say_absent(snapshot.mark)
+                continue
             self.warn(
                 f"{snapshot.source} was changed before it could be sent, so the bucket has no "
                 f"checkpoint of epoch {snapshot.mark.epoch}. Save under a new name each time, or "
                 "within the checkpoint function",
                 "spoiled",
             )
+
+    def _say_absent(self, mark: Mark) -> None:
+        what = f"there is no file at {mark.path}" if mark.path else "its function returned no path"
+        self.warn(
+            f"the bucket has no checkpoint of epoch {mark.epoch}, as {what}. A checkpoint function "
+            "must return the file or directory that it has written",
+            "absent",
+        )
 
     def _note_progress(self) -> None:
         if self._worker.stopped:

@@ -137,7 +137,7 @@ def repeat_mark(manager: LoggerManager) -> Mark | None:
     path = manager.checkpoint_path
     if path and recorder.mark and recorder.mark.reuses_path:
         path = ReusedPath(path)
-    manager.mark_checkpoint(*manager._counters(), lambda *_: path)
+    manager.mark_checkpoint(*manager._counters(), (lambda *_: path) if path else None)
     return recorder.mark
 
 

@@ -111,7 +111,7 @@ def test_a_reader_begins_again_if_the_job_merges_its_pieces_meanwhile(cloud):
     def go_on(request):
         if request.method == "GET" and "segment" in request.path:
             for step in steps:
-                train_on(log, step, step, lambda *_: None)
+                train_on(log, step, step, lambda *_: "s3://the/trainers/own")
                 cloud.wait_until_sent(log)
 
     log.log({"first": 1}, 0)

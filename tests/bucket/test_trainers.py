@@ -14,7 +14,7 @@ import composable_logs as cl
 from composable_logs.integrations.torch import Checkpointer
 
 
-@pytest.mark.parametrize("name", [*EXACT, "sb3_ppo"])
+@pytest.mark.parametrize("name", SHORT)
 def test_an_example_goes_on_from_another_disk(cloud, tmp_path, name):
     overrides, series, at = SHORT[name]
     support.write(tmp_path / "team/preset/lab.yaml", PRESET)
@@ -67,10 +67,10 @@ def test_the_checkpointers_best_is_kept_and_fetched(cloud):
         cloud.wipe()
         with cloud.manager("csv") as log:
             model = torch.nn.Linear(1, 1)
-            saver = Checkpointer(log, model=model, keep=2, best="score", mode="min")
+            saver = Checkpointer(log, {"model": model}, keep=2, best="score", mode="min")
             saver.restore()
             for epoch in epochs:
                 log.log({"score": epoch}, epoch)
-                log.save_data(epoch, epoch, epoch, saver)
+                saver.save(epoch, epoch, epoch)
             assert torch.load(saver.best_path, weights_only=False)
     assert [name[:6] for name in cloud.checkpoints()] == ["epoch1", "epoch5", "epoch6"]

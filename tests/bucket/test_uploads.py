@@ -12,7 +12,7 @@ from bucket import cloud as saves
 from bucket.cloud import expected, points, train, train_on, until
 
 import composable_logs as cl
-from composable_logs.bucket import client
+from composable_logs.bucket import backlog, client
 
 pytestmark = pytest.mark.filterwarnings("ignore:the bucket is not up to date")
 
@@ -243,13 +243,36 @@ def test_a_run_that_is_deleted_under_its_job_goes_on_and_can_be_sent_again(cloud
 def test_a_long_job_keeps_few_objects(cloud):
     with cloud.manager("csv", system_secs=0) as log:
         for step in range(1, 41):
-            train_on(log, step, step, lambda *_: None)
+            train_on(log, step, step, lambda log, *_: "s3://the/trainers/own")
             cloud.wait_until_sent(log)
             if step % 8 == 0:
                 assert points(cloud.address()) == expected(step)
     assert len(cloud.objects()) < 16
     cloud.wipe()
     assert points(cloud.address()) == expected(40)
+
+
+@pytest.mark.parametrize("returned", [None, "model", "{}/model"])
+def test_a_function_that_does_not_name_its_file_is_warned_of(cloud, returned):
+    with (
+        pytest.warns(cl.LoggingWarning, match="the bucket has no checkpoint of epoch 1, as"),
+        cloud.manager("csv") as log,
+    ):
+        log.save_data(1, 1, 1, lambda *_: returned and returned.format(log.run_dir))
+
+
+def test_a_local_error_in_a_round_loses_nothing(cloud, monkeypatch):
+    def fail_once(entry):
+        monkeypatch.setattr(backlog, "mark_in", real)
+        raise OSError(24, "Too many open files")
+
+    with cloud.manager("csv") as log:
+        train(log, 10)
+        cloud.wait_until_sent(log)
+        real = backlog.mark_in
+        monkeypatch.setattr(backlog, "mark_in", fail_once)
+        train_on(log, 11, 20)
+    assert (points(cloud.address()), cloud.checkpoints()) == (expected(20), ["1.json", "2.json"])
 
 
 def test_a_checkpoint_that_holds_the_run_is_refused(cloud):
