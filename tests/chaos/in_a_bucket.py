@@ -35,6 +35,8 @@ class Trial:
         self.directory, self.seed, self.rng = Path(directory), seed, random.Random(seed)
         self.disk, self.way = self.directory / "disk", self.rng.choice(["all", "two", "in place"])
         self.faults, self.problems, self.story = Counter(), [], []
+        #: A kill comes within so many seconds, which grow while the run gets no further.
+        self.window, self.offered = 1.0, 0
         self.env = gateway.environment | {"XDG_CACHE_HOME": str(self.disk)}
 
     @property
@@ -93,12 +95,14 @@ class Trial:
         offered = max(
             ((h["bucket"]["marked"] or [0, 0])[1] for h in self.heads().values()), default=0
         )
+        self.window = self.window * 1.3 if offered == self.offered else 1.0
+        self.offered = offered
         # On another node, it has to wait until the last job's hold is stale.
         job = self.launch(f"node{rng.random()}" if rng.random() < 0.25 else "node")
         if rng.random() < 0.85:
             job.wait_for("restored")
         is_done = ["restored", "3600"] in job.reports and rng.random() < 0.5
-        if not is_done and job.runs_for(rng.random() ** 2 * 1.2):
+        if not is_done and job.runs_for(rng.random() ** 1.5 * self.window):
             ending = rng.choice([*harness.ENDINGS, *["SIGKILL"] * 5])
             job.process.send_signal(harness.ENDINGS[ending])
             if job.runs_for(rng.random() * 2):  # a machine's notice is short
