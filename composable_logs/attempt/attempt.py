@@ -18,6 +18,7 @@ from composable_logs.attempt.run_json import RunJson
 from composable_logs.attempt.sampling import Sampling
 from composable_logs.attempt.shortfalls import warn_of_a_harmed_journal, warn_of_what_is_missing
 from composable_logs.bucket.hold import Hold
+from composable_logs.bucket.layout import fetch_the_unnumbered
 from composable_logs.bucket.uploader import Uploader
 from composable_logs.children.child import Child
 from composable_logs.core import disk
@@ -87,8 +88,9 @@ class Attempt:
                 self._run_json.write_ahead()
             open_journal(run, self.recorder)
             self.attach(children)
-            if self._uploader:
+            if hold and self._uploader:
                 self._uploader.start()
+                fetch_the_unnumbered(hold.head, run.dir)
                 self.checkpoints.fetch_restored()
             if not run.rank:
                 self._describe(run)
@@ -163,7 +165,8 @@ class Attempt:
         where = f"epoch {mark.epoch}" if mark else "its start, as it has no checkpoint"
         parent = None if previous else run.manifest.parent
         what = f"Forking {parent['name']} into" if parent else "Resuming"
-        logging.getLogger("composable_logs").info("%s %s from %s", what, run.dir, where)
+        name = self._uploader.address if self._uploader else run.dir
+        logging.getLogger("composable_logs").info("%s %s from %s", what, name, where)
 
     def _on_writing(self) -> None:
         """The attempt takes the run over, unless it only fills a finished run's new store."""

@@ -12,6 +12,7 @@ from composable_logs.bucket.head import JOB, Head, rank_of
 from composable_logs.bucket.outboxes import outbox_files
 from composable_logs.bucket.tags import exchange_tags
 from composable_logs.core.errors import LoggingError, warn
+from composable_logs.core.options import BUCKET_URL
 from composable_logs.journal import entries
 from composable_logs.journal.history import DIR_NAME
 from composable_logs.run import lock
@@ -31,18 +32,16 @@ def arrive(bucket: Bucket, run_dir: Path, head: Head, launch_dir: Path, *, recor
         heads = {JOB: head} | layout.other_heads(bucket, bucket.list().tags)
         _set_aside_what_is_not_the_runs(bucket, run_dir, heads)
         note_address(run_dir, bucket.address)
-        went_on = _went_on_elsewhere(run_dir, head)
-        if went_on or not _has_all_attempts(local_run(run_dir), head.run):
+        went_on, local = _went_on_elsewhere(run_dir, head), local_run(run_dir)
+        if went_on or not local:
             unsent.forget(run_dir, JOB)
             remove(run_dir / TAGS_FILE)
         layout.Placement(bucket.address, run_dir, launch_dir, replaces=went_on).carry_out(heads)
         if records:
             _fetch_records(bucket, run_dir, heads)
-        is_ahead = unsent.has_unsent(run_dir, JOB)
-        if is_ahead or head.run["dir"] == str(bucket.address):
-            run = (local_run(run_dir) if is_ahead else head.run) | {"dir": str(run_dir)}
-        else:  # it was copied within the bucket, and becomes a run of its own
-            run = head.run
+        run = _with_later_attempts(local, head.run) if unsent.has_unsent(run_dir, JOB) else head.run
+        if run["dir"] == str(bucket.address) or not BUCKET_URL.match(run["dir"]):
+            run = run | {"dir": str(run_dir)}  # else it was copied, and becomes a run of its own
         pieces.write(run_dir / FILE_NAME, json.dumps(run, indent=2).encode())
 
     despite_merges(try_once)
@@ -70,9 +69,15 @@ def _went_on_elsewhere(run_dir: Path, head: Head) -> bool:
     return any(not (run_dir / name).exists() for name in filter(layout.is_segment, head.files))
 
 
-def _has_all_attempts(local: dict[str, Any], run: dict[str, Any]) -> bool:
-    here, there = ([one.get("holder") for one in r.get("attempts", ())] for r in (local, run))
-    return here[: len(there)] == there
+def _with_later_attempts(local: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """For a directory that is ahead. The attempts that it does not know of have sent no record."""
+    own = {one.get("holder"): one for one in local["attempts"]}
+    if all(one.get("holder") in own for one in run["attempts"]):
+        return local
+    attempts = [own.get(one.get("holder")) or one | {"idle": True} for one in run["attempts"]]
+    for one in (one for one in attempts[:-1] if one["status"] == "running"):
+        one["status"] = "interrupted"
+    return local | {"attempts": attempts}
 
 
 def _set_aside_what_is_not_the_runs(bucket: Bucket, run_dir: Path, heads: layout.Heads) -> None:

@@ -35,8 +35,8 @@ class Backlog:
     def read_on(self, sent: dict[Path, int], *, has_shards: bool) -> None:
         """`sent` has the bytes of each segment that are in the bucket."""
         for entry in self._scanner.new_entries():
-            mark = mark_in(entry)
-            self._kept.knows([mark] if mark else [])
+            if mark := mark_in(entry):
+                self._kept.knows(mark, entry.number)
             if not self.items and entry.end <= sent.get(entry.path, 0):
                 self.marks.read(entry, mark)
                 self._last = entry

@@ -32,6 +32,7 @@ class Kept:
         self._run_dir, self._scratch = run_dir, scratch
         self._places = {one.place for one in saved.values()}
         self._counters: dict[str, Counters] = {}
+        self._numbers: dict[str, int] = {}
         self._copier = Worker("checkpoint copies", lambda: None, None)
         self._copying: Job | None = None
         self._sending: Snapshot | None = None
@@ -119,18 +120,18 @@ class Kept:
                 return saved
         return None
 
-    def knows(self, marks: Iterable[Mark]) -> None:
-        self._counters.update((mark.id, mark.counters) for mark in marks)
+    def knows(self, mark: Mark, number: int) -> None:
+        """Of each mark in the journal, with the number of its entry."""
+        self._counters[mark.id], self._numbers[mark.id] = mark.counters, number
 
     def passed(self, mark: Mark) -> None:
         """A mark has been sent. Earlier checkpoints have lost their place to its own."""
         self.pending.pop(mark.id, None)
         own, place = self.saved.get(mark.id), place_of(mark)
-        for mark_id, saved in list(self.saved.items()):
-            if mark_id == mark.id or mark.reuses_path:
-                break
+        for mark_id, saved in list(self.saved.items()) if not mark.reuses_path else ():
+            is_earlier = self._numbers.get(mark_id, 0) < self._numbers[mark.id]
             is_there = saved.place == place or saved.path == mark.path
-            if is_there and not (own and own.key == saved.key):
+            if is_earlier and is_there and not (own and own.key == saved.key):
                 self.saved[mark_id] = replace(saved, is_displaced=True)
 
     def gone(self) -> set[str]:

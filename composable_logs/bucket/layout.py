@@ -11,7 +11,7 @@ from composable_logs.bucket import pieces
 from composable_logs.bucket.address import BOOKKEEPING, Address, is_plain_name, remove
 from composable_logs.bucket.client import Bucket, each
 from composable_logs.bucket.head import JOB, Head, Saved, head_key, rank_of, writer_of
-from composable_logs.bucket.stand_ins import StandIn, is_at
+from composable_logs.bucket.stand_ins import StandIn, fetch_if_stand_in, is_at
 from composable_logs.core import disk
 from composable_logs.core.mark import FETCHED
 from composable_logs.journal.history import DIR_NAME
@@ -71,6 +71,13 @@ def fetch_media(bucket: Bucket, run_dir: Path) -> None:
         pieces.write(run_dir / DIR_NAME / MEDIA / name, bucket.read(f"{MEDIA}/{name}"))
 
     each(fetch, sorted(media_in_bucket(bucket) - media_on_disk(run_dir)))
+
+
+def fetch_the_unnumbered(head: Head, run_dir: Path) -> None:
+    """A checkpoint such as `last.ckpt` is one that a program may load by its name."""
+    for mark_id, saved in head.checkpoints.items():
+        if not saved.is_displaced and not any(map(str.isdigit, saved.name)):
+            fetch_if_stand_in(saved.mark(mark_id).file(run_dir), run_dir)
 
 
 class Placement:

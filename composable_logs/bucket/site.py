@@ -74,6 +74,11 @@ class BucketSite(Site):
     def claim(self, name: str, other_roots: Sequence[Path]) -> Path:
         if (root := self._address) is None:
             return super().claim(name, other_roots)
+        if Bucket(root).find(FILE_NAME):
+            raise ConfigError(
+                f"logging.root_dir is a run, in which no other would be found. To continue it, "
+                f"set logging.resume={root}"
+            )
 
         def take(candidate: str) -> bool:
             hold = Hold(Bucket(root / candidate), JOB, self._settings.stale_secs)
@@ -119,6 +124,7 @@ class BucketSite(Site):
         def try_once() -> None:
             head = Head.parse(bucket.read(FILE_NAME), bucket.address / FILE_NAME)
             arrival.arrive(bucket, directory, head, self.launch_dir, records=records)
+            layout.fetch_the_unnumbered(head, directory)
 
         despite_merges(try_once)
 

@@ -22,7 +22,7 @@ from composable_logs.run.lock import locked
 
 #: The note of a checkpoint that is a directory.
 _NOTE_FILE = "IN-THE-BUCKET.txt"
-_FIRST_LINE = b"This is no checkpoint. It stands for one in a bucket:\n"
+_FIRST_LINE = b"This is no checkpoint. It stands for one that any client can fetch from:\n"
 
 
 class StandIn(NamedTuple):

@@ -60,7 +60,7 @@ class BucketSync:
         for writer in (writer for writer in left if writer != JOB):
             send_part(directory, address, writer, self._settings)
         if left:
-            self._say(address, "the bucket has everything now")
+            self._say(address, "nothing is left to send")
             if copy := Copy.at(directory):
                 copy.update(Depth.HEADS)
         if is_a_copy(directory):

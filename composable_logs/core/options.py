@@ -47,7 +47,7 @@ def local_path(key: str, path: PathText) -> Path:
     """The setting `key` as a path. A URL would become a local folder such as `gs:`."""
     if url := _URL.match(os.fspath(path)):
         raise ConfigError(
-            f"{key} is a {url[1]}:// address, and only a path will do there. A whole run can be in "
-            "a bucket, with an s3://, gs:// or az:// address as logging.root_dir"
+            f"{key} is a {url[1]}:// address. Give a path. To keep a whole run in a bucket, give "
+            "logging.root_dir an address that begins with s3://, gs:// or az://"
         )
     return Path(path)

@@ -9,6 +9,7 @@ from composable_logs.attempt.recorder import Phase
 from composable_logs.bucket.stand_ins import StandIn, fetch_if_stand_in
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark, ReusedPath, as_counters
+from composable_logs.core.options import PathText
 from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, as_step
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.readers.stored import StoredRun
@@ -67,7 +68,7 @@ def every_rank_writes(manager: LoggerManager) -> bool:
     return manager._settings.ranks == "all"
 
 
-def have_at_hand(manager: LoggerManager, path: str | None) -> None:
+def have_at_hand(manager: LoggerManager, path: PathText | None) -> None:
     """A checkpoint that the trainer may load by itself. After a move it is only in the bucket."""
     if path and StandIn.at(Path(path)):
         fetch_if_stand_in(path, manager.run_dir)

@@ -61,7 +61,10 @@ class TransformersCallback(TrainerCallback):
     ) -> None:
         is_restart = self._follow_start(args, state)
         self._was_pre_empted = False
-        have_at_hand(self.manager, state.best_model_checkpoint)
+        if best := state.best_global_step:  # its path is forgotten if the run had another then
+            have_at_hand(
+                self.manager, Path(args.output_dir or "", f"{PREFIX_CHECKPOINT_DIR}-{best}")
+            )
         if args.enable_jit_checkpoint:
             folders = _folder(args, state).parent.glob(f"{PREFIX_CHECKPOINT_DIR}-*")
             self._written = {folder: _written_at(folder, args) for folder in folders}

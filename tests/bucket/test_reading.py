@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import support
 from bucket.cloud import expected, points, train, train_on, until
+from test_docs import block
 
 import composable_logs as cl
 from composable_logs.bucket.client import each
@@ -58,6 +59,18 @@ def test_each_command_says_what_it_says_of_a_disk(cloud, sweep, cli):
     cli("plot", cloud.root, "-m", "train/loss", "-o", "loss.png")
     cli("report", cloud.root)
     assert Path("loss.png").stat().st_size and "data:image/png" in Path("report.html").read_text()
+
+
+def test_the_manuals_way_to_a_checkpoint(cloud):
+    with cloud.manager("csv") as log:
+        train(log, 40)
+    cloud.wipe()
+    before = cloud.objects()
+    code = block("docs/buckets.md", "resume_epoch=3").replace(
+        "s3://my-bucket/logs/<run>", cloud.address()
+    )
+    assert Path(support.python("-c", code).stdout.strip()).read_text() == "465"
+    assert cloud.objects() == before
 
 
 def test_only_what_is_lacking_is_fetched(cloud, sweep, cli):

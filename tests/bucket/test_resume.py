@@ -53,6 +53,14 @@ def test_a_resume_fetches_the_journal_and_one_checkpoint(cloud):
     support.assert_everywhere(log.run_dir, expected(50), ["csv"])
 
 
+def test_a_checkpoint_returns_to_its_place_though_earlier_ones_were_never_sent(cloud):
+    with cloud.manager("csv", stale_secs=600) as log:
+        train(log, 40, saves.in_place)
+    cloud.wipe()
+    with cloud.manager("csv") as log:
+        assert state_in(log.run_dir / "last.json") == 820
+
+
 def test_an_earlier_epoch_is_fetched_when_it_is_asked_for(cloud):
     with cloud.manager("csv") as log:
         train(log, 40)
@@ -144,6 +152,25 @@ def test_what_a_machine_never_sent_is_set_aside_once_the_run_has_gone_on_elsewhe
     support.assert_everywhere(log.run_dir, expected(30))
     aside = re.search(r"now in (.*), which", str(caught[0].message))[1]
     assert support.points(aside)["train/loss"][-1] == (11, -1)
+
+
+def test_a_launch_that_only_looked_takes_nothing_from_a_disk_that_is_ahead(cloud, cli):
+    with cloud.manager("csv") as log:
+        train(log, 10)
+    log = cloud.manager("csv", stale_secs=600)
+    train(log, 35)
+    support.crash(log)
+    cloud.on("second")
+    with cloud.manager("csv") as log:
+        assert log.restore_data()[1] == 10
+    cloud.on("first")
+    cli("sync", cloud.root)
+    cloud.on("a laptop")
+    assert cli("runs", cloud.root).lines[-1][:3] == ["run", "interrupted", "30"]
+    assert [one.get("idle") for one in cloud.head()["attempts"]] == [None, None, True]
+    with cloud.manager("csv") as log:
+        assert train(log, 40) == 30
+    assert points(cloud.address()) == expected(40)
 
 
 def test_another_run_of_the_same_name_is_never_mixed_in(cloud):

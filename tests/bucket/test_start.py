@@ -89,6 +89,13 @@ def test_an_address_with_no_run_is_named(cloud, key):
         cloud.manager("csv", **{key: cloud.address("slip")}).restore_data()
 
 
+def test_a_runs_address_is_no_root(cloud):
+    with cloud.manager("csv") as log:
+        train(log, 10)
+    with pytest.raises(cl.ConfigError, match=f"is a run.*logging.resume={cloud.address()}$"):
+        cloud.manager("csv", root_dir=cloud.address()).restore_data()
+
+
 def test_a_local_run_is_not_resumed_as_if_it_were_safe(cloud):
     with support.manager("csv") as local:
         train(local, 10)

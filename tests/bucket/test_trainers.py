@@ -49,11 +49,23 @@ def test_lightning_finds_a_best_checkpoint_that_an_earlier_machine_saved(cloud):
     assert "epoch=0" in worst.best_model_path
 
 
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_lightning_may_choose_another_checkpoint_than_the_newest(cloud):
+    for epochs in (2, 3):
+        cloud.wipe()
+        with cloud.manager("csv") as log:
+            savers = ModelCheckpoint(save_last=True), ModelCheckpoint(filename="other", mode="max")
+            model = test_lightning.Model(attempt=epochs)
+            test_lightning.fit(log, model, *savers, path="last", epochs=epochs)
+    assert test_lightning.curves(log)[1] == [2] * 12 + [3] * 6
+
+
 def test_transformers_loads_a_best_checkpoint_that_an_earlier_machine_saved(cloud):
     options = {"save_strategy": "epoch", "load_best_model_at_end": True, "greater_is_better": True}
     with cloud.manager("csv") as log:
         test_transformers.trainer(log, **options).train()
     cloud.wipe()
+    cloud.on("one with other paths")
     with cloud.manager("csv") as log:
         made = test_transformers.trainer(log, **options)
         made.args.num_train_epochs = 3

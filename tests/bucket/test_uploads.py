@@ -167,7 +167,7 @@ def test_close_says_what_is_left_and_sync_sends_it(cloud, cli, given):
     cloud.gateway.start()
     assert cl.load_run(cloud.address()).status == "interrupted"
     command = command if given == "the directory" else ["sync", cloud.root]
-    assert "has everything now" in cli(*command).out
+    assert "nothing is left to send" in cli(*command).out
     assert "Nothing" in cli(*command).out
     assert cloud.checkpoints() == ["3.json", "4.json"]
     cloud.wipe()
