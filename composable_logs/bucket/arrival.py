@@ -106,4 +106,4 @@ def _fetch_records(bucket: Bucket, run_dir: Path, heads: layout.Heads) -> None:
             for name in set(outbox_files(run_dir, heads[JOB].run, rank)) - head.files.keys():
                 remove(run_dir / name)
         layout.fetch_files(bucket, run_dir, writer, head, keeps_own=is_ahead)
-    exchange_tags(bucket, run_dir)
+    exchange_tags(bucket, run_dir, warn)

@@ -56,7 +56,7 @@ class Backlog:
             if mark and (snapshot := self._waiting_for(mark)):
                 yield snapshot
 
-    def ready(self) -> list[Item]:
+    def ready(self, *, is_last: bool) -> list[Item]:
         """The first items, as far as they may go."""
         held: int | None = None
         for number, (_, mark) in enumerate(self.items):
@@ -69,7 +69,7 @@ class Backlog:
                     return self.items[:held]
         # The checkpoint for which one was dropped may have no mark yet.
         may_come = any(map(self._waiting_for, (s.mark for s in [*self._kept.pending.values()])))
-        return self.items[: held if may_come else None]
+        return self.items[: held if may_come and not is_last else None]
 
     def note_sent(self, items: list[Item]) -> None:
         for entry, mark in items:

@@ -4,6 +4,8 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from composable_logs.bucket.kept import Kept
 from composable_logs.bucket.marks import LiveMarks, mark_in, place_of
 from composable_logs.bucket.outboxes import outbox_files, outbox_folders
 from composable_logs.bucket.snapshot import Snapshot
+from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
 from composable_logs.core.options import BUCKET_URL
 from composable_logs.journal import appended
@@ -24,6 +27,10 @@ from composable_logs.journal.history import DIR_NAME, Scanner
 from composable_logs.journal.samples import sample_files
 from composable_logs.run import code, output_log
 from composable_logs.run.manifest import FILE_NAME, Manifest
+
+
+class ObjectsLost(LoggingError):
+    """The bucket no longer has all that was sent."""
 
 
 class Shipment:
@@ -81,19 +88,35 @@ class Shipment:
             spoiled = self._send_checkpoints(settle, seconds)
         except BucketError as error:  # the records before its mark can go all the same
             failure = error
-        self._send_journal()
+        self._send_journal(is_last=last is not None)
         self._prune(last)
         head = self._head(run)
         self._has_garbage |= not set(self._hold.head.keys()) <= set(head.keys())
         # Listed first: as the commit succeeds only for the holder, none of these is a successor's.
-        listed = self._bucket.keys(self._hold.writer) if self._has_garbage else set()
+        listed: set[str] = set()
+        if self._has_garbage or last is not None:
+            self._check_objects(head, listed := self._bucket.keys(self._hold.writer))
         self._hold.commit(head, lets_go=last is not None and not failure)
         begun = tuple(f"{key}/" for key in self._snapshot_keys.values())
-        self._bucket.delete(key for key in listed - {*head.keys()} if not key.startswith(begun))
-        self._has_garbage = False
+        with suppress(BucketError):  # the next round, or the next attempt, deletes them
+            self._bucket.delete(key for key in listed - {*head.keys()} if not key.startswith(begun))
+            self._has_garbage = False
         if failure:
             raise failure
         return spoiled
+
+    def _check_objects(self, head: Head, listed: set[str]) -> None:
+        """The next shipment starts from a head without those that are gone."""
+        if lost := {*head.keys()} - listed:
+            files = {n: p for n, p in head.files.items() if lost.isdisjoint(k for k, *_ in p)}
+            for mark_id, saved in head.checkpoints.items():
+                if not lost.isdisjoint(map(saved.key_of, saved.parts)):
+                    del self._kept.saved[mark_id]
+            self._hold.commit(replace(head, files=files, checkpoints=dict(self._kept.saved)))
+            raise ObjectsLost(
+                f"{len(lost)} objects under {self._bucket.address} have been deleted by something "
+                "else. What this machine has of them is sent again"
+            )
 
     def _read_run(self) -> dict[str, Any]:
         run: dict[str, Any] = json.loads((self._dir / FILE_NAME).read_bytes())
@@ -158,8 +181,8 @@ class Shipment:
 
     # Files
 
-    def _send_journal(self) -> None:
-        if ready := self.backlog.ready():
+    def _send_journal(self, *, is_last: bool) -> None:
+        if ready := self.backlog.ready(is_last=is_last):
             self._send_media()
         for path, end in {item.entry.path: item.entry.end for item in ready}.items():
             self._grow(path.relative_to(self._dir).as_posix(), end)
@@ -168,9 +191,7 @@ class Shipment:
     def _send_media(self) -> None:
         if not (here := layout.media_on_disk(self._dir)):
             return
-        sent = self._media = (
-            layout.media_in_bucket(self._bucket) if not self._media else self._media
-        )
+        sent = self._media = self._media or layout.media_in_bucket(self._bucket)
 
         def send(name: str) -> None:
             content = (self._dir / DIR_NAME / layout.MEDIA / name).read_bytes()

@@ -7,7 +7,8 @@ from copy import deepcopy
 from pathlib import Path
 
 from composable_logs.bucket.address import address_of
-from composable_logs.bucket.client import Bucket, Conflict
+from composable_logs.bucket.client import Bucket, BucketError, Conflict
+from composable_logs.core.errors import LoggingError
 from composable_logs.run.tags import FILE_NAME, Tags, editing
 
 
@@ -23,13 +24,17 @@ def edit_tags(run_dir: Path, change: Callable[[Tags], object]) -> Tags:
     return before
 
 
-def exchange_tags(bucket: Bucket, run_dir: Path) -> Tags:
+def exchange_tags(bucket: Bucket, run_dir: Path, on_damage: Callable[[str], None]) -> None:
     """The bucket gets those from a job's config, and its directory those that people have set."""
-    own = Tags.read(run_dir)
-    configured = own.configured_tags, own.configured_note
-    _, merged = _edit(bucket, lambda tags: tags.take_from_config(*configured))
-    _store(run_dir, merged, own)
-    return merged
+    try:
+        own = Tags.read(run_dir)
+        configured = own.configured_tags, own.configured_note
+        _, merged = _edit(bucket, lambda tags: tags.take_from_config(*configured))
+        _store(run_dir, merged, own)
+    except BucketError:
+        raise
+    except LoggingError as error:  # it must not hold up the records
+        on_damage(str(error))
 
 
 def _edit(bucket: Bucket, change: Callable[[Tags], object]) -> tuple[Tags, Tags]:

@@ -13,16 +13,15 @@ from composable_logs.bucket.head import JOB, rank_of, writer_of
 from composable_logs.bucket.hold import Hold, HoldLost, RunDeleted
 from composable_logs.bucket.kept import Kept
 from composable_logs.bucket.marks import file_of, is_on_disk
-from composable_logs.bucket.shipment import Shipment
+from composable_logs.bucket.shipment import ObjectsLost, Shipment
 from composable_logs.bucket.snapshot import Snapshot
 from composable_logs.bucket.tags import exchange_tags
 from composable_logs.bucket.unsent import Unsent
 from composable_logs.core.errors import LoggingError, announce
-from composable_logs.core.mark import Mark
+from composable_logs.core.mark import Mark, written_at
 from composable_logs.core.worker import Worker
 from composable_logs.run.settings import RunSettings
 from composable_logs.run.tags import FILE_NAME as TAGS_FILE
-from composable_logs.run.tags import Tags
 
 #: The job looks for scripts' records and for new tags once in so many rounds.
 _ROUNDS_PER_LOOK = 12
@@ -49,7 +48,7 @@ class Uploader:
         self._failure: tuple[Exception, float] | None = None
         self._rounds = 0
         self._seen: dict[str, str] = {}
-        self._tags = Tags()
+        self._tags_written: float | None = None
         self._is_over = False
 
     def start(self) -> None:
@@ -114,8 +113,10 @@ class Uploader:
             if head.media:
                 layout.fetch_media(bucket, self._dir)
             layout.fetch_files(bucket, self._dir, writer, head)
-        if TAGS_FILE in changed or Tags.read(self._dir) != self._tags:
-            self._tags = exchange_tags(bucket, self._dir)
+        if TAGS_FILE in changed or written_at(self._dir / TAGS_FILE) != self._tags_written:
+            written = written_at(self._dir / TAGS_FILE)
+            exchange_tags(bucket, self._dir, lambda message: self.warn(message, "tags"))
+            self._tags_written = written
         self._seen = seen
 
     def _try(self, action: Callable[[], None]) -> bool:
@@ -135,7 +136,9 @@ class Uploader:
             self._failure = error, self._failure[1] if self._failure else time.monotonic()
             if not isinstance(error, BucketError):  # it may have lost its place in the journal
                 self._shipment = None
-            if not self.is_closing and not self._worker.stopped:
+            if isinstance(error, ObjectsLost):
+                self.warn(str(error), "objects lost")
+            elif not self.is_closing and not self._worker.stopped:
                 message = f"the bucket is not up to date ({error}). Training goes on, and what is"
                 kind = "outage" if isinstance(error, BucketError) else type(error).__name__
                 self.warn(f"{message} logged waits in {self._dir}", f"bucket {kind}")
@@ -176,26 +179,26 @@ class Uploader:
         last_round = partial(self._last_round, self._unsent.gone if prunes_leftovers else set())
         job = self._worker.submit(partial(self._try, last_round))
         try:
-            while not (job.wait(0.05) and job.result()) and not self._gives_up(began):
-                if job.done:
+            while not ((is_done := job.wait(0.05)) and job.result()):
+                if self._gives_up(began, has_failed=is_done):
+                    return self._what_is_left()
+                if is_done:
                     time.sleep(0.2)
                     job = self._worker.submit(partial(self._try, last_round))
                 if not has_said and time.monotonic() > began + 3:
                     has_said = True
                     announce(f"Sending the rest to {self.address}")
-            if job.done and job.result():
-                self._unsent.remove()
-                return None
-            return self._what_is_left()
+            self._unsent.remove()
+            return None
         finally:
             self.stop()
 
-    def _gives_up(self, began: float) -> bool:
-        """It waits for as long as the bucket answers, up to `upload_secs`."""
+    def _gives_up(self, began: float, *, has_failed: bool) -> bool:
+        """It waits for as long as the bucket answers and takes what is sent, up to a limit."""
         settings, now = self._settings, time.monotonic()
         answered = max(self._hold.written_at + 1.5 * self._period, self._worker.worked_at)
-        if failure := self._failure:
-            answered = min(answered, failure[1])
+        if has_failed and (failure := self._failure):
+            answered = failure[1]
         is_stalled = now > max(answered, began) + settings.patience_secs
         return self._is_over or is_stalled or now > began + settings.upload_secs
 

@@ -4,7 +4,6 @@ import json
 import shlex
 import threading
 import time
-import warnings
 
 import pytest
 import support
@@ -196,6 +195,30 @@ def test_close_is_bounded_though_the_bucket_answers(cloud):
         log.close()
 
 
+def test_close_waits_for_a_slow_upload_after_an_outage(cloud):
+    log = cloud.manager("csv", patience_secs=2, stale_secs=6)
+    with pytest.warns(cl.LoggingWarning, match="Training goes on") as caught:
+        cloud.gateway.stop()
+        train(log, 10)
+        until(lambda: caught.list, 60)
+    cloud.gateway.fault = lambda request: time.sleep(4 * ("1.json" in request.path))
+    cloud.gateway.start()
+    log.close()
+    assert cloud.head()["status"] == "finished"
+
+
+def test_damaged_tags_hold_up_no_record(cloud):
+    with cloud.manager("csv") as log:
+        train(log, 10)
+    cloud.write("tags.json", b"{")
+    with (
+        pytest.warns(cl.LoggingWarning, match=r"tags\.json is damaged"),
+        cloud.manager("csv", tags=["a"]) as log,
+    ):
+        train(log, 20)
+    assert (cloud.head()["status"], cloud.checkpoints()) == ("finished", ["1.json", "2.json"])
+
+
 def test_answers_that_are_lost_double_nothing_and_lose_no_hold(cloud):
     count = iter(range(10**6))
     cloud.gateway.fault = lambda r: (
@@ -228,9 +251,8 @@ def test_a_run_that_is_deleted_under_its_job_goes_on_and_can_be_sent_again(cloud
     log = cloud.manager("csv")
     train(log, 10)
     cloud.wait_until_sent(log)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with pytest.warns(cl.LoggingWarning, match="been deleted"):
         cloud.delete()
-        until(lambda: any("has been deleted" in str(one.message) for one in caught), 60)
         train_on(log, 11, 20)
         log.close()
     cli("sync", log.run_dir)
@@ -238,6 +260,20 @@ def test_a_run_that_is_deleted_under_its_job_goes_on_and_can_be_sent_again(cloud
     with cloud.manager("csv") as log:
         assert train(log, 30) == 20
     assert points(cloud.address()) == expected(30)
+
+
+def test_objects_that_expire_under_a_job_are_sent_again(cloud):
+    log = cloud.manager("csv")
+    train(log, 25)
+    cloud.wait_until_sent(log)
+    with pytest.warns(cl.LoggingWarning, match="have been deleted by something else"):
+        for key in set(cloud.objects()) - {"run.json"}:
+            cloud.client.delete_object(Bucket=cloud.bucket, Key=f"team/logs/run/{key}")
+        log.close("interrupted")
+    cloud.wipe()
+    assert points(cloud.address()) == expected(25)
+    with cloud.manager("csv") as log:
+        assert train(log, 30) == 20
 
 
 def test_a_long_job_keeps_few_objects(cloud):
