@@ -196,7 +196,7 @@ def test_close_is_bounded_though_the_bucket_answers(cloud):
 
 
 def test_close_waits_for_a_slow_upload_after_an_outage(cloud):
-    log = cloud.manager("csv", patience_secs=2, stale_secs=6)
+    log = cloud.manager("csv", patience_secs=2, stale_secs=6).__enter__()
     with pytest.warns(cl.LoggingWarning, match="Training goes on") as caught:
         cloud.gateway.stop()
         train(log, 10)
