@@ -24,6 +24,8 @@ from composable_logs.analysis.pooling import warn_of_pooled_tasks
 from composable_logs.analysis.reading import MetricReader
 from composable_logs.analysis.run import loaded, long_frame
 from composable_logs.analysis.scoring import Mode, Pick, Scoring
+from composable_logs.bucket.copies import shown_as
+from composable_logs.bucket.stand_ins import whereabouts
 from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.options import PathText
 from composable_logs.core.schema import checked
@@ -151,10 +153,8 @@ class LoadedSweep:
             "step": [best.step for best in found],
         }
         tail = {
-            "path": [str(best.entry.path) for best in found],
-            "checkpoint": pd.Series(
-                [b.checkpoint and str(b.checkpoint) for b in found], dtype=object
-            ),
+            "path": [shown_as(best.entry.path) for best in found],
+            "checkpoint": pd.Series([whereabouts(b.checkpoint) for b in found], dtype=object),
         }
         rows = [best.entry.params for best in found]
         params = param_columns(rows, varying(self._entries), [*head, *tail])

@@ -27,7 +27,7 @@ from composable_logs.run.manifest import FILE_NAME
 from composable_logs.run.tags import FILE_NAME as TAGS_FILE
 
 _STATE_FILE = "copy.json"
-_LOCK_FILE = ".copy-lock"
+LOCK_FILE = ".copy-lock"
 #: In a claim, it stands for a machine on which no process can be looked up.
 _ELSEWHERE = "0" * 12
 
@@ -84,13 +84,13 @@ class Copy:
         if FILE_NAME not in tags:
             self.drop()
         elif not (self._state().has(tags, depth) and (self.dir / FILE_NAME).is_file()):
-            with lock.locked(self.dir / _LOCK_FILE):
+            with lock.locked(self.dir / LOCK_FILE):
                 despite_merges(lambda: self._fetch(bucket, tags, depth))
 
     def drop(self) -> None:
         """The bucket has no such run any more. What a script has not sent is kept."""
         if is_a_copy(self.dir):
-            found = [path for path in self.dir.iterdir() if not path.name.startswith(_LOCK_FILE)]
+            found = [path for path in self.dir.iterdir() if not path.name.startswith(LOCK_FILE)]
             aside = set_aside(self.dir, found)
             if not has_unsent(aside):
                 remove(aside.parent)

@@ -130,7 +130,8 @@ class Kept:
         own, place = self.saved.get(mark.id), place_of(mark)
         for mark_id, saved in list(self.saved.items()) if not mark.reuses_path else ():
             is_earlier = self._numbers.get(mark_id, 0) < self._numbers[mark.id]
-            is_there = saved.place == place or saved.path == mark.path
+            # A path outside the run may be relative, and so be another on each machine.
+            is_there = saved.place == place or (not saved.path_in_run and saved.path == mark.path)
             if is_earlier and is_there and not (own and own.key == saved.key):
                 self.saved[mark_id] = replace(saved, is_displaced=True)
 

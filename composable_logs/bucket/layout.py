@@ -80,6 +80,13 @@ def fetch_the_unnumbered(head: Head, run_dir: Path) -> None:
             fetch_if_stand_in(saved.mark(mark_id).file(run_dir), run_dir)
 
 
+def placed_in(run_dir: Path) -> list[str]:
+    """Where the checkpoints were last laid out, from the run's directory."""
+    with suppress(FileNotFoundError):
+        return list(json.loads((run_dir / BOOKKEEPING / _PLACED_FILE).read_bytes()))
+    return []
+
+
 class Placement:
     """Puts a stand-in for each checkpoint that is not on this disk where its mark finds it.
 
@@ -133,13 +140,11 @@ class Placement:
 
     def _remove_the_pruned(self) -> None:
         """A reader's copy loses the real files too. A job's are the trainer's to delete."""
-        note, before = self._dir / BOOKKEEPING / _PLACED_FILE, []
-        with suppress(FileNotFoundError):
-            before = json.loads(note.read_bytes())
+        before = placed_in(self._dir)
         now = sorted(os.path.relpath(path, self._dir) for path in self._taken)
         for path in (Path(os.path.normpath(self._dir / name)) for name in {*before} - {*now}):
             is_a_copys = self._launch_dir is None and path.is_relative_to(self._dir)
             if is_a_copys or ((stand_in := StandIn.at(path)) and stand_in.run == self._address):
                 remove(path)
         if now != before:
-            pieces.write(note, json.dumps(now).encode())
+            pieces.write(self._dir / BOOKKEEPING / _PLACED_FILE, json.dumps(now).encode())

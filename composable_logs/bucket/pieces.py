@@ -8,7 +8,7 @@ from typing import BinaryIO
 from google_crc32c import value as crc32c
 
 from composable_logs.bucket.address import draft_name
-from composable_logs.bucket.client import CHUNK_BYTES, Bucket, each
+from composable_logs.bucket.client import CHUNK_BYTES, Bucket, Missing, each
 from composable_logs.bucket.head import Piece
 from composable_logs.core import disk
 from composable_logs.core.errors import LoggingError
@@ -97,7 +97,10 @@ def write(path: Path, data: bytes) -> None:
 
 
 def _content(bucket: Bucket, piece: Piece) -> bytes:
-    data = b"".join(bucket.chunks(piece.key, piece.size))
+    try:
+        data = b"".join(bucket.chunks(piece.key, piece.size))
+    except Missing:
+        raise Missing(f"{bucket.address / piece.key} is gone from the bucket") from None
     if crc32c(data) != piece.crc:
         raise LoggingError(f"{bucket.address / piece.key} is damaged: it fails its checksum")
     return data

@@ -80,7 +80,10 @@ class StandIn(NamedTuple):
                 _set_time(folder, max(part.mtime_ns for part in self.saved.parts.values()))
             _move(draft, path)
         except Missing:
-            raise LoggingError(f"the checkpoint {self.address} is no longer kept") from None
+            raise LoggingError(
+                f"the checkpoint {self.address} is no longer kept. Set logging.resume_epoch to "
+                "one that is: composable-logs show lists them"
+            ) from None
         finally:
             remove(draft)
 
@@ -91,6 +94,13 @@ def fetch_if_stand_in(path: PathText | None, run_dir: Path) -> None:
         with locked(run_dir / BOOKKEEPING / "fetch-lock"):
             if stand_in := StandIn.at(place):
                 stand_in.fetch(place)
+
+
+def whereabouts(checkpoint: Path | None) -> str | None:
+    """Where a user finds a checkpoint: at its path, or else at its address."""
+    if checkpoint is None:
+        return None
+    return str(stand_in.address if (stand_in := StandIn.at(checkpoint)) else checkpoint)
 
 
 def parts_at(path: Path) -> dict[str, Part]:

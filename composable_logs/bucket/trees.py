@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from composable_logs.bucket.address import Address, Cache, is_plain_name
-from composable_logs.bucket.client import Bucket, BucketError, each
+from composable_logs.bucket.client import Bucket, BucketError, Missing, each
 from composable_logs.bucket.copies import Copy, Depth
 from composable_logs.core import disk
 from composable_logs.core.errors import LoggingError, collecting, warn
@@ -37,9 +37,9 @@ class Tree:
                 return [address / name for name in names] if deep or address == self.address else []
             try:
                 copy.update(depth, listed.tags)
-            except BucketError:
-                raise
             except LoggingError as error:
+                if isinstance(error, BucketError) and not isinstance(error, Missing):
+                    raise
                 troubles.append(f"the run {address.name} is left out: {error}")
                 (copy.dir / FILE_NAME).unlink(missing_ok=True)
             found.add(copy.dir)
@@ -78,8 +78,11 @@ class Follower:
         #: What went wrong at the last look.
         self.notes: list[str] = []
         self._all_due = self._rests_until = 0.0
-        for tree in self._trees.values():
-            tree.update(Depth.RECORDS if is_live else Depth.MEDIA)
+        for address, tree in self._trees.items():
+            if is_live:
+                tree.update(Depth.RECORDS)
+            else:
+                fetched(str(address), Depth.MEDIA)
         self.worker = Worker("bucket follower", self._look, _LIVE_SECS / 2)
         if addresses and is_live:
             self.worker.wake()

@@ -10,7 +10,7 @@ from composable_logs.core import disk
 from composable_logs.run.lock import RunLock, is_locked
 
 _DIR_NAME = "unsent"
-_GONE_FILE = "gone.json"
+_GONE_FILE, _DELETED_FILE = "gone.json", "deleted"
 
 
 class Unsent:
@@ -40,6 +40,11 @@ class Unsent:
                 disk.write_json(self.dir / _GONE_FILE, marks)
         self._lock.release()
 
+    def note_deletion(self) -> None:
+        """The job has seen its run vanish from the bucket."""
+        with suppress(OSError):
+            (self.dir / _DELETED_FILE).touch()
+
     def remove(self) -> None:
         self._lock.release()
         remove(self.dir)
@@ -47,6 +52,10 @@ class Unsent:
 
 def has_unsent(run_dir: Path, writer: str = "*") -> bool:
     return bool(_dirs(run_dir, writer))
+
+
+def saw_a_deletion(run_dir: Path, writer: str) -> bool:
+    return any((directory / _DELETED_FILE).exists() for directory in _dirs(run_dir, writer))
 
 
 def forget(run_dir: Path, writer: str) -> None:

@@ -129,6 +129,7 @@ class Uploader:
         except RunDeleted as error:
             self._failure, self._is_over = (error, 0.0), True
             self._worker.stop()
+            self._unsent.note_deletion()
             self.warn(
                 f"{error}. Nothing more is sent, and the run goes on in {self._dir}", "deleted"
             )

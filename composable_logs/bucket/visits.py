@@ -21,7 +21,7 @@ from composable_logs.run.settings import RunSettings
 def visiting(path: Path, settings: RunSettings, cache: Cache | None = None) -> Iterator[Path]:
     """For any run's directory: where it can be written. What is written there is sent afterwards.
 
-    So is what an earlier job has left unsent there, also if the run was deleted from the bucket.
+    So is what an earlier job has left unsent there, also if it saw its run being deleted.
     """
     if (address := address_of(path)) is None:
         yield path
@@ -30,6 +30,11 @@ def visiting(path: Path, settings: RunSettings, cache: Cache | None = None) -> I
     note_address(directory, address)
     hold, lock = Hold(Bucket(address), JOB, settings.stale_secs), RunLock(directory)
     try:
+        if not (hold.bucket.find(FILE_NAME) or unsent.saw_a_deletion(directory, JOB)):
+            raise LoggingError(
+                f"there is no such run in the bucket. Check the endpoint. If the run was deleted "
+                f"there, {directory} is all that is left of it"
+            )
         hold.take()
         is_only_here = unsent.has_unsent(directory, JOB) and (directory / FILE_NAME).is_file()
         if hold.head.run or not is_only_here:

@@ -15,6 +15,7 @@ from composable_logs.cli.aggregate import aggregate
 from composable_logs.cli.best import best
 from composable_logs.cli.compare import compare
 from composable_logs.cli.configs import check, presets
+from composable_logs.cli.download import download
 from composable_logs.cli.plot import plot
 from composable_logs.cli.replay import replay
 from composable_logs.cli.runs import runs
@@ -34,7 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _OF_RUNS = (runs, show, tag, note, best, compare, plot, aggregate, ui, report)
-for command in (*_OF_RUNS, replay, sync, check, presets):
+for command in (*_OF_RUNS, replay, sync, download, check, presets):
     app.command()(command)
 
 

@@ -1,6 +1,5 @@
 """`best`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -8,7 +7,7 @@ from typer import Option
 from composable_logs.analysis.entry import titles, varying
 from composable_logs.analysis.folding import folded
 from composable_logs.bucket.copies import shown_as
-from composable_logs.bucket.stand_ins import StandIn
+from composable_logs.bucket.stand_ins import whereabouts
 from composable_logs.cli.comparing import Metric, WhichMode, mode_for, only_one
 from composable_logs.cli.options import (
     Alias,
@@ -54,7 +53,15 @@ def best(
     head, tail = ["run", "status", "value", "step"], ["path", "checkpoint"]
     columns = [*head, *titles(keys, [*head, *tail]).values(), *tail]
     rows = [
-        [e.name, e.status, value, step, *map(e.params.get, keys), shown_as(e.path), _place(file)]
+        [
+            e.name,
+            e.status,
+            value,
+            step,
+            *map(e.params.get, keys),
+            shown_as(e.path),
+            whereabouts(file),
+        ]
         for e, value, step, file in found
     ]
     if is_plain:  # one below the other, as paths are long
@@ -70,9 +77,3 @@ def best(
         Table(columns, rows, ["value"], digits=6).write(form, output)
     if found[0].checkpoint is None and found[0].entry.manifest:
         tell("No checkpoint of that step is kept. --with-checkpoint gives the best that has one")
-
-
-def _place(checkpoint: Path | None) -> str | None:
-    if checkpoint is None:
-        return None
-    return str(stand_in.address if (stand_in := StandIn.at(checkpoint)) else checkpoint)

@@ -1,5 +1,6 @@
 """The part of `sync` that is for runs in buckets."""
 
+import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -64,6 +65,7 @@ class BucketSync:
             if copy := Copy.at(directory):
                 copy.update(Depth.HEADS)
         if is_a_copy(directory):
+            self._check_that_its_job_is_known(directory, address)
             is_wanted = self._services_lack_something(directory, address)
         else:
             is_wanted = not left and _has_left_for_services(directory)
@@ -73,6 +75,17 @@ class BucketSync:
         self.has_acted = True
         with visiting(directory, self._settings, self._cache) as own:
             return self._to_services(own)
+
+    def _check_that_its_job_is_known(self, copy: Path, address: Address) -> None:
+        """A script that shuts the machine down must not take the wrong cache for an empty one."""
+        run = Manifest.read(copy)
+        is_cut_short = run.status == "running" and not is_locked(copy)
+        was_here = run.attempts[-1].get("host") == socket.gethostname()
+        if is_cut_short and was_here and not self._cache.job_dir(address).is_dir():
+            raise LoggingError(
+                f"its job ran on this host and has not sent its end, but {self._cache.dir} has "
+                "nothing of it. If it had a logging.cache_dir, give --cache-dir"
+            )
 
     def _services_lack_something(self, copy: Path, address: Address) -> bool:
         run = Manifest.read(copy)

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from composable_logs.attempt.checkpoints import is_gone
 from composable_logs.attempt.recorder import Phase
+from composable_logs.bucket.address import address_of
 from composable_logs.bucket.stand_ins import StandIn, fetch_if_stand_in
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark, ReusedPath, as_counters
@@ -66,6 +67,10 @@ def is_closed(manager: LoggerManager) -> bool:
 
 def every_rank_writes(manager: LoggerManager) -> bool:
     return manager._settings.ranks == "all"
+
+
+def is_in_a_bucket(manager: LoggerManager) -> bool:
+    return (run := run_of(manager)) is not None and address_of(run.dir) is not None
 
 
 def have_at_hand(manager: LoggerManager, path: PathText | None) -> None:

@@ -21,7 +21,7 @@ from composable_logs.core.errors import LoggingError, announce, warn
 from composable_logs.core.mark import Counters
 from composable_logs.host.status import status_after
 from composable_logs.integrations import _states
-from composable_logs.integrations._following import run_of
+from composable_logs.integrations._following import is_in_a_bucket, run_of
 from composable_logs.integrations._roll_call import in_a_group
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.heartbeat import Claim, Heartbeat, Life, Watch, claims_to
@@ -79,6 +79,8 @@ class Collector:
 
     def __init__(self, manager: LoggerManager, run: Run) -> None:
         self._box, self._settings, self._watch = _box(run), manager._settings, Watch()
+        shared = ", and give the nodes a logging.cache_dir that they share"
+        self._more_advice = shared if is_in_a_bucket(manager) else ""
         #: The ranks that are known to save.
         self._savers: set[int] = set()
         #: Those that did not come, and are not waited for until they turn out to be only late.
@@ -154,7 +156,7 @@ class Collector:
             (warn if savers else announce)(
                 f"Rank {min(savers or missing)} has not saved along with rank 0 at {counters}, so "
                 "that checkpoint lacks its random state. To have it, call save on every rank, with "
-                "the same counters"
+                "the same counters" + self._more_advice
             )
 
 

@@ -59,6 +59,11 @@ def restore_callbacks(root: sb3.BaseCallback, state: State) -> None:
         vars(callback).update(state["callbacks"].get(name, {}))
 
 
+def saves_best_models(root: sb3.BaseCallback) -> bool:
+    evaluations = (one for _, one in _named(root) if isinstance(one, sb3.EvalCallback))
+    return any(one.best_model_save_path is not None for one in evaluations)
+
+
 def defend_best_models(root: sb3.BaseCallback, run: str) -> None:
     """Have each `EvalCallback` compare with the `best_model.zip` that this run has left.
 

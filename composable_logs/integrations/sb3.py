@@ -10,13 +10,18 @@ from stable_baselines3.common import logger as sb3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from composable_logs.core.errors import ConfigError, LoggingError
+from composable_logs.core.errors import ConfigError, LoggingError, warn
 from composable_logs.core.mark import Counters
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.options import PathText
 from composable_logs.integrations import _sb3_state
 from composable_logs.integrations._checkpoints import CheckpointFiles, Mode
-from composable_logs.integrations._following import Progress, is_first_training, start_at
+from composable_logs.integrations._following import (
+    Progress,
+    is_first_training,
+    is_in_a_bucket,
+    start_at,
+)
 from composable_logs.integrations._optimizers import warn_of_old_rates
 from composable_logs.integrations._summaries import close_figure, image, video
 from composable_logs.manager.manager import LoggerManager
@@ -135,6 +140,11 @@ class SB3Checkpoint(BaseCallback):
                 _sb3_state.restore_callbacks(root, state)
         if goes_on:
             _sb3_state.defend_best_models(root, run)
+        if _sb3_state.saves_best_models(root) and is_in_a_bucket(self._manager):
+            warn(
+                "EvalCallback's best_model.zip is not sent to the bucket, and on another machine a "
+                "worse model takes its name. Use SB3Checkpoint(best='eval/mean_reward') instead"
+            )
         setattr(model, _sb3_state.ATTRIBUTE, _sb3_state.LiveState(root, run))
 
     def _on_rollout_start(self) -> None:

@@ -63,6 +63,11 @@ class Manifest:
                     f"{path} has format version {version}, and this release of composable_logs "
                     f"reads up to {FORMAT_VERSION}. Upgrade it to open this newer run"
                 )
+            if "bucket" in document:
+                raise LoggingError(
+                    f"{directory} has the objects of a run in a bucket, which are laid out in "
+                    f"another way. To get the run, use: composable-logs download {document['dir']}"
+                )
             run = cls(**{f.name: document[f.name] for f in fields(cls) if f.name in document})
             run._check(path)
             return run

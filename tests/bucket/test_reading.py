@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 import support
+from bucket import cloud as saves
 from bucket.cloud import expected, points, train, train_on, until
 from test_docs import block
 
@@ -52,10 +53,12 @@ def test_each_command_says_what_it_says_of_a_disk(cloud, sweep, cli):
     run = cloud.address("lr2/1-2")
     assert best["path"] == run
     assert cloud.read(best["checkpoint"].removeprefix(f"{run}/"), "lr2/1-2") == b"55"
+    assert cl.load_sweep(cloud.root).best("test/score").checkpoint[0] == best["checkpoint"]
     shown = cli("show", run).out
     assert f"run         {run}\n" in shown and "checkpoints/1.json\n" in shown
     assert f"holds 4, such as {run}" in cli("show", cloud.root, code=1).err
     assert f"no run at {cloud.root}/slip" in cli("runs", f"{cloud.root}/slip", code=1).err
+    assert f"no run at {cloud.root}/slip" in cli("report", f"{cloud.root}/slip", code=1).err
     cli("plot", cloud.root, "-m", "train/loss", "-o", "loss.png")
     cli("report", cloud.root)
     assert Path("loss.png").stat().st_size and "data:image/png" in Path("report.html").read_text()
@@ -155,6 +158,37 @@ def test_a_deleted_run_leaves_the_table_and_a_damaged_one_is_named(cloud, sweep)
     cloud.write("run.json", json.dumps(head).encode(), "lr1/1-1")
     with pytest.warns(cl.LoggingWarning, match="1-1 is left out.*leads out of the run"):
         assert list(cl.load_sweep(cloud.root).runs.run) == ["lr2/0-2", "lr2/1-2"]
+
+
+def test_a_run_whose_objects_have_expired_is_named_and_stops_no_other(cloud, sweep):
+    key = next(key for key in cloud.objects("lr1/0-1") if key.endswith("segment"))
+    cloud.client.delete_object(Bucket=cloud.bucket, Key=f"team/logs/lr1/0-1/{key}")
+    with pytest.warns(cl.LoggingWarning, match=f"0-1 is left out.*{key} is gone"):
+        assert len(cl.load_sweep(cloud.root).runs) == 3
+
+
+@pytest.mark.parametrize("way", ["as_a_directory", "elsewhere"])
+def test_a_download_needs_the_bucket_no_more(cloud, cli, way):
+    with cloud.manager("csv", tags=["kept"]) as log:
+        train(log, 20, getattr(saves, way))
+    cloud.wipe()
+    assert cli("download", cloud.root).out == "logs/run: with 2 checkpoints\n"
+    assert "exists already" in cli("download", cloud.address(), code=1).err
+    cloud.gateway.stop()
+    assert (cl.load_run("logs/run").tags, points("logs/run")) == (["kept"], expected(20))
+    with support.manager("csv", append_to="logs/run", resume_epoch=1) as log:
+        assert saves.state_in(log.checkpoint_path) == 55
+    with support.manager("csv", resume="logs/run") as log:
+        assert train(log, 30) == 20
+    support.assert_everywhere(log.run_dir, expected(30), ["csv"])
+
+
+def test_objects_that_were_copied_by_hand_are_explained(cloud):
+    with cloud.manager("csv") as log:
+        train(log, 10)
+    Path("run.json").write_bytes(cloud.read("run.json"))
+    with pytest.raises(cl.LoggingError, match=f"composable-logs download {cloud.address()}$"):
+        cl.load_run(".")
 
 
 def test_tags_and_notes_meet_those_of_a_live_job(cloud, cli):

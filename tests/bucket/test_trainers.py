@@ -9,8 +9,11 @@ import torch
 from integrations import test_lightning, test_transformers
 from integrations.test_examples import EXACT, EXAMPLES, KILLER, PRESET, SHORT, in_this_process
 from lightning.pytorch.callbacks import ModelCheckpoint
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
 
 import composable_logs as cl
+from composable_logs.integrations.sb3 import SB3Checkpoint
 from composable_logs.integrations.torch import Checkpointer
 
 
@@ -86,3 +89,10 @@ def test_the_checkpointers_best_is_kept_and_fetched(cloud):
                 saver.save(epoch, epoch, epoch)
             assert torch.load(saver.best_path, weights_only=False)
     assert [name[:6] for name in cloud.checkpoints()] == ["epoch1", "epoch5", "epoch6"]
+
+
+def test_a_best_model_that_no_mark_names_is_warned_of(cloud):
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=8, batch_size=8, device="cpu")
+    with cloud.manager("csv") as log, pytest.warns(cl.LoggingWarning, match="not sent.*best="):
+        evaluation = EvalCallback(model.get_env(), best_model_save_path=log.run_dir)
+        model.learn(8, [evaluation, SB3Checkpoint(log)])

@@ -4,6 +4,7 @@ import json
 import shlex
 import threading
 import time
+import warnings
 
 import pytest
 import support
@@ -174,6 +175,32 @@ def test_close_says_what_is_left_and_sync_sends_it(cloud, cli, given):
         "finished",
         expected(45),
     )
+
+
+def test_sync_is_not_content_with_another_endpoint_or_another_cache(cloud, cli):
+    log = cloud.manager("csv", cache_dir="own", stale_secs=600)
+    train(log, 10)
+    support.crash(log)
+    assert "give --cache-dir" in cli("sync", cloud.root, code=1).err
+    head = cloud.read("run.json")
+    cloud.delete()
+    assert "Check the endpoint" in cli("sync", log.run_dir, code=1).err
+    assert cloud.objects() == []
+    cloud.write("run.json", head)
+    with warnings.catch_warnings(action="ignore"):
+        cli("sync", cloud.root, "--cache-dir", "own")
+    assert points(cloud.address()) == expected(10)
+
+
+def test_a_link_to_the_latest_checkpoint_prunes_no_other(cloud):
+    def save(log, epoch, state):
+        (link := log.run_dir / "latest").unlink(missing_ok=True)
+        link.symlink_to(saves.by_epoch(log, epoch, state))
+        return link
+
+    with cloud.manager("csv") as log:
+        train(log, 30, save)
+    assert cloud.checkpoints() == ["1.json", "2.json", "3.json"]
 
 
 def test_a_run_is_not_finished_in_the_bucket_before_all_of_it_is_there(cloud):

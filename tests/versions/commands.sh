@@ -35,6 +35,7 @@ assert b"plotly" in ask(sys.argv[1] + "static/plotly.js").read()' "$(cat address
 composable-logs replay "$run" --to pandas logger.pandas.interval=100
 composable-logs show "$run" --source pandas
 composable-logs sync logs
+composable-logs download --help
 composable-logs check preset=local
 composable-logs check config.yaml lr=0.5
 composable-logs presets
