@@ -82,7 +82,7 @@ class Attempt:
         run.fence.on_loss = partial(self.recorder.refuse_calls, run.fence.error)
         try:
             if hold:
-                hold.on_loss = run.fence.lose
+                hold.on_loss, hold.attempt = run.fence.lose, len(run.manifest.attempts)
                 self.checkpoints.uploader = self._new_uploader(hold, run.dir)
             if run.manifest.parent and not run.previous:
                 self._run_json.write_ahead()

@@ -13,6 +13,7 @@ from composable_logs.bucket.address import (
     BOOKKEEPING,
     Address,
     address_of,
+    draft_name,
     note_address,
     remove,
     set_aside,
@@ -146,9 +147,13 @@ class Copy:
         """As a claim to the copy's lock, so that a live job reads as one does on a shared disk."""
         holder, wanted = head.holder, None
         if holder and holder.holds and not is_void(holder):
-            who = _ELSEWHERE, 0, 0, holder.stale_secs, head.run["attempts"][-1]["holder"]
-            (wanted := Claim(self.dir / lock.FILE_NAME, "job", *who).path).touch()
-            os.utime(wanted, (written + 1, written + 1))  # the bucket's clock gives whole seconds
+            # Ranks would join a dead attempt if its successor's beats passed for its own.
+            token = head.run["attempts"][-1]["holder"] if head.attempt else holder.token
+            who = _ELSEWHERE, 0, 0, holder.stale_secs, token
+            wanted = Claim(self.dir / lock.FILE_NAME, "job", *who).path
+            (draft := self.dir / draft_name()).touch()  # any other time would look like a beat
+            os.utime(draft, (written + 1, written + 1))  # the bucket's clock gives whole seconds
+            draft.replace(wanted)
         for claim in claims_to(self.dir / lock.FILE_NAME):
             if claim.path != wanted:
                 remove(claim.path)

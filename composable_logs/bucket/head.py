@@ -104,7 +104,7 @@ class Head:
     #: The fields of `run.json`, in the job's head. Empty while a new run has only taken its name.
     run: dict[str, Any] = field(default_factory=dict)
     holder: Holder | None = None
-    #: The attempt that has written it, from 1.
+    #: The attempt that has written it, from 1. 0 if it was no attempt, or one not yet in `run`.
     attempt: int = 0
     #: By their paths from the run's directory.
     files: dict[str, list[Piece]] = field(default_factory=dict)

@@ -36,6 +36,8 @@ class Hold:
         self.holder = Holder(uuid.uuid4().hex[:12], this_machine(), os.getpid(), stale_secs)
         #: As it was last sent. If that write has failed, it may have arrived all the same.
         self.head = Head(holder=self.holder)
+        #: The attempt that its heads are of, from 1. 0 for a visit, and while a job is arriving.
+        self.attempt = 0
         self._key = head_key(writer)
         self._version: dict[str, str] | None = None
         #: When the last write that succeeded began.
@@ -73,8 +75,9 @@ class Hold:
                 if attempt is None and not watch.is_free(head, stored):
                     continue
                 self.head, self._version = head, stored.version
+            self.attempt = 0 if self.writer == JOB else attempt or self.head.attempt
             with suppress(HoldLost):  # another was quicker, and is looked at next
-                self.commit(replace(self.head, attempt=attempt or self.head.attempt))
+                self.commit(self.head)
                 self.keep_alive()
                 return
 
@@ -84,7 +87,8 @@ class Hold:
         self._heartbeat.wake()
 
     def commit(self, head: Head, *, lets_go: bool = False) -> None:
-        self._write(replace(head, holder=self.holder._replace(holds=not lets_go)))
+        holder = self.holder._replace(holds=not lets_go)
+        self._write(replace(head, holder=holder, attempt=self.attempt))
 
     def new_key(self) -> str:
         """A folder for objects, which no writer has used or will use."""

@@ -36,6 +36,7 @@ class Kept:
         self._copier = Worker("checkpoint copies", lambda: None, None)
         self._copying: Job | None = None
         self._sending: Snapshot | None = None
+        self._reserved: list[Snapshot] = []
 
     # On the training thread
 
@@ -64,16 +65,20 @@ class Kept:
             self._copying.result()
 
     def _tidy_and_copy(self, newest: Snapshot, copies: bool) -> None:
-        """In an outage, the disk holds no more checkpoints than the trainer keeps, and two more."""
-        for older in list(self.pending.values()) if newest.parts else ():
-            if older.taken_at >= newest.taken_at or older.is_dropped or older is self._sending:
+        self._drop_the_outdated(list(self.pending.values()), newest)
+        if copies:
+            newest.copy()
+
+    def _drop_the_outdated(self, snapshots: list[Snapshot], newest: Snapshot) -> None:
+        """In an outage, the disk holds only a few more checkpoints than the trainer keeps."""
+        for older in snapshots if newest.parts else ():
+            is_spared = older is self._sending or older in self._reserved
+            if older.taken_at >= newest.taken_at or older.is_dropped or is_spared:
                 continue
             is_replaced = older.place == newest.place and not are_alike(older.parts, newest.parts)
             if is_replaced or not older.is_kept_by_the_trainer():
                 older.is_dropped = True
                 older.discard()
-        if copies:
-            newest.copy()
 
     # On the uploader's thread
 
@@ -88,6 +93,20 @@ class Kept:
             if times and max(times) <= limit:
                 self.add(mark)
 
+    def reserve(self, settled_if_before: float, *, has_shards: bool) -> None:
+        """Keep the newest checkpoint that has settled, and the next that will, until they are sent.
+
+        A trainer that saves very often would otherwise replace each one before it could go.
+        Not so a directory with shards: if it is deleted early, those of other ranks may be missing.
+        """
+        unsent = (one for id, one in list(self.pending.items()) if id not in self.saved)
+        waiting = [one for one in unsent if not one.is_dropped]
+        settled = sum(one.taken_at <= settled_if_before for one in waiting)
+        chosen, before = waiting[max(settled - 1, 0) : settled + 1], self._reserved
+        self._reserved = [one for one in chosen if "" in one.parts or not has_shards]
+        if waiting:
+            self._drop_the_outdated([one for one in before if one in waiting], waiting[-1])
+
     def send(
         self, snapshot: Snapshot, bucket: Bucket, key: str, progress: Callable[[], None]
     ) -> None:
@@ -95,7 +114,7 @@ class Kept:
         self._sending, mark = snapshot, snapshot.mark
         try:
             self.wait_for_copies()
-            if not (snapshot.parts or snapshot.is_dropped):  # it may be saved in the background
+            if not snapshot.is_dropped:  # other ranks, or a thread, may have gone on saving it
                 snapshot.take_new_files()
             if same := self._same_as(snapshot):
                 self.saved[mark.id] = same.named_by(mark)

@@ -131,7 +131,6 @@ class Shipment:
         is_the_jobs = self._hold.writer == JOB
         return Head(
             run=self.backlog.as_far_as_sent(run) if is_the_jobs else {},
-            attempt=len(run["attempts"]) if is_the_jobs else before.attempt,
             files=dict(self._files),
             checkpoints=dict(self._kept.saved),
             marked=marks[-1].counters if marks else (),
@@ -142,10 +141,12 @@ class Shipment:
 
     def _send_checkpoints(self, settle: float, seconds: float) -> list[Snapshot]:
         began, spoiled = time.monotonic(), []
+        self._kept.reserve(settled_if_before=began - settle, has_shards=self._has_shards)
         for snapshot in self.backlog.snapshots():
             if snapshot.taken_at > (now := time.monotonic()) - settle or now > began + seconds:
                 return []
-            snapshot.is_dropped |= self._is_rank_0s(snapshot.mark)
+            may_lack_shards = self._has_shards and snapshot.is_a_deleted_directory()
+            snapshot.is_dropped |= may_lack_shards or self._is_rank_0s(snapshot.mark)
             key = self._snapshot_keys.setdefault(snapshot.mark.id, self._hold.new_key())
             self._kept.send(snapshot, self._bucket, f"{key}/{snapshot.source.name}", self._progress)
             del self._snapshot_keys[snapshot.mark.id]

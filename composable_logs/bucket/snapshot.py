@@ -76,6 +76,9 @@ class Snapshot:
     def is_kept_by_the_trainer(self) -> bool:
         return not self.parts or self.source.exists()
 
+    def is_a_deleted_directory(self) -> bool:
+        return "" not in self.parts and not self.is_kept_by_the_trainer()
+
     def send(self, bucket: Bucket, key: str, progress: Callable[[], None]) -> Saved:
         """After a failure, the same call goes on with the files that are left."""
         mark = self.mark

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -130,6 +131,20 @@ def test_ranks_are_lost_and_go_on_elsewhere(cloud, job, ranks, nodes, env):
         assert list(zip(own.step, own.value, strict=True)) == expected(40)["train/loss"]
     assert any(key.endswith("/4-1.json") for key in cloud.objects()) == bool(env)
     assert sum(key.endswith("/4-0.json") for key in cloud.objects()) == 1
+
+
+def test_a_rank_does_not_join_the_lost_attempt_while_rank_0_is_fetching(cloud, job):
+    first = job("a", 25, WAIT="never", RANK=0, **TORCH)
+    wait_for_step(cloud, 20)
+    first.kill()
+
+    def fetch_slowly(request):
+        if request.method == "GET" and request.path.endswith(".segment"):
+            time.sleep(4)
+
+    cloud.gateway.fault = fetch_slowly
+    second = [job(node, 20, WAIT="never", RANK=rank, **TORCH) for rank, node in enumerate("bc")]
+    assert [process.until("from") for process in second] == ["20", "20"]
 
 
 def test_rank_0_keeps_the_checkpoint_that_a_slower_rank_has_reached(cloud, job):

@@ -33,12 +33,15 @@ def test_each_head_names_only_whole_checkpoints_and_that_of_its_newest_mark(clou
             time.sleep(0.03)  # so that the trainer gets ahead
 
     cloud.gateway.fault = check
-    with cloud.manager("csv") as log:
-        for step in range(10, 301, 10):
-            train_on(log, step - 9, step, getattr(saves, way))
-            time.sleep(0.05)
+    # A checkpoint must settle for 0.3 s, in which the trainer saves many more.
+    with cloud.manager("csv", stale_secs=6) as log:
+        last, deadline = 0, time.monotonic() + 120
+        while len({tuple(marked) for marked, _ in heads if marked}) < 4:
+            assert time.monotonic() < deadline, "each checkpoint is replaced before it is sent"
+            train_on(log, last + 1, last := last + 10, getattr(saves, way))
+            time.sleep(0.01)
     marked = {marked[1]: states[-1] for marked, states in heads if marked}
-    assert len(marked) > 2 and max(marked) == 300
+    assert max(marked) == last
     assert marked == {step: step * (step + 1) // 2 for step in marked}
     assert len(heads[-1][1]) == (1 if way == "in_place" else 2)
     head = cloud.head()["bucket"]
@@ -46,6 +49,22 @@ def test_each_head_names_only_whole_checkpoints_and_that_of_its_newest_mark(clou
     assert len(cloud.objects()) == 1 + named + sum(
         len(c["parts"]) for c in head["checkpoints"].values()
     )
+
+
+def test_a_directory_that_is_deleted_early_is_not_sent_without_a_ranks_late_shard(
+    cloud, monkeypatch
+):
+    for name, value in {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "n", "MASTER_PORT": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    with cloud.manager("csv", stale_secs=12) as log:  # rounds of 2 s, and 0.6 s to settle
+        epoch, end = 0, time.monotonic() + 5
+        while time.monotonic() < end:
+            train_on(log, 10 * epoch + 1, 10 * (epoch := epoch + 1), saves.as_a_directory)
+            (log.run_dir / f"epoch {epoch}" / "late").touch()
+            time.sleep(0.05)
+    sent = [path for verb, path, _ in cloud.gateway.seen if verb == "PUT" and "/epoch " in path]
+    folders = {path.partition("/shards")[0] for path in sent if "/shards" in path}
+    assert folders and {f"{folder}/late" for folder in folders} <= set(sent)
 
 
 def test_a_large_checkpoint_that_is_written_again_in_place_during_its_upload(cloud):
@@ -143,7 +162,7 @@ def test_no_call_waits_for_a_server_that_hangs(cloud):
         train_on(log, 6, 500, saves.keeping_two)
         log.flush()
         assert len(cloud.gateway.seen) == before
-        until(lambda: len(list(log.run_dir.glob(".bucket/unsent/*/*/*"))) <= 4, 30)
+        until(lambda: len(list(log.run_dir.glob(".bucket/unsent/*/*/*"))) <= 5, 30)
     finally:
         may_answer.set()
     log.close()

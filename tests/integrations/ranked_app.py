@@ -7,11 +7,13 @@ writes its result to `<id>.<rank>.json`, and its errors to `<id>.<rank>.err`.
 import errno
 import fcntl
 import json
+import math
 import os
 import random
 import signal
 import sys
 import time
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -100,7 +102,8 @@ def build(kind, seed, optimizer="Adam", lr=0.1):
     return called, objects | {"generator": torch.Generator()}
 
 
-def die_at(count):
+@contextmanager
+def dying_at(count):
     """Be killed just before this process's next file operation but `count` on a checkpoint."""
 
     def hook(event, arguments):
@@ -110,6 +113,8 @@ def die_at(count):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(hook)
+    yield
+    count = math.inf
 
 
 def train(rank, kind, epochs, seed=0, kill=None, savers=None, **more):
@@ -128,10 +133,12 @@ def train(rank, kind, epochs, seed=0, kill=None, savers=None, **more):
             optimizer.step()
             objects["schedule"].step()
             log.log({"loss": loss, "score": -abs(epoch - 1)}, epoch)
-            if kill and kill[:2] == [rank, epoch]:
-                die_at(kill[2]) if kill[2] >= 0 else os.kill(os.getpid(), signal.SIGKILL)
+            dies = kill and kill[:2] == [rank, epoch]
+            if dies and kill[2] < 0:
+                os.kill(os.getpid(), signal.SIGKILL)
             if rank in (savers or {}).get(str(epoch), [rank]):
-                checkpoints.save(epoch, epoch, epoch)
+                with dying_at(kill[2]) if dies else nullcontext():
+                    checkpoints.save(epoch, epoch, epoch)
         if more.get("saves_again"):
             for _ in range(3):
                 checkpoints.save(epochs, epochs, epochs)
