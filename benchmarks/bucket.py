@@ -74,7 +74,7 @@ def main():
     rows = []
     for name, pause in (("as fast as it can", 0), ("with 1 ms between records", 0.001)):
         places = {place: partial(timed, place, pause) for place in ("local", "up", "down")}
-        times = interleaved(places, rounds=5)
+        times = interleaved(places, rounds=9)
         worst = max(ratio(times[place], times["local"]) for place in ("up", "down"))
         cells = (spread(seconds, 1e6) for seconds in times.values())
         rows.append([name, *cells, f"{worst:.2f}", verdict(worst, 1.2, at_most=True)])
