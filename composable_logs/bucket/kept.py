@@ -103,7 +103,7 @@ class Kept:
         waiting = [one for one in unsent if not one.is_dropped]
         settled = sum(one.taken_at <= settled_if_before for one in waiting)
         chosen, before = waiting[max(settled - 1, 0) : settled + 1], self._reserved
-        self._reserved = [one for one in chosen if "" in one.parts or not has_shards]
+        self._reserved = [one for one in chosen if one.is_one_file() or not has_shards]
         if waiting:
             self._drop_the_outdated([one for one in before if one in waiting], waiting[-1])
 

@@ -76,8 +76,11 @@ class Snapshot:
     def is_kept_by_the_trainer(self) -> bool:
         return not self.parts or self.source.exists()
 
+    def is_one_file(self) -> bool:
+        return "" in self.parts
+
     def is_a_deleted_directory(self) -> bool:
-        return "" not in self.parts and not self.is_kept_by_the_trainer()
+        return not self.is_one_file() and not self.is_kept_by_the_trainer()
 
     def send(self, bucket: Bucket, key: str, progress: Callable[[], None]) -> Saved:
         """After a failure, the same call goes on with the files that are left."""

@@ -1,6 +1,5 @@
 """The part of `sync` that is for runs in buckets."""
 
-import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from composable_logs.bucket.visits import send_part, visiting
 from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import LoggingError
 from composable_logs.manager.intake import is_due
+from composable_logs.run.launch import ran_on_this_host
 from composable_logs.run.lock import RunInUse, is_locked
 from composable_logs.run.manifest import Manifest, run_dirs
 from composable_logs.run.settings import RunSettings
@@ -80,7 +80,7 @@ class BucketSync:
         """A script that shuts the machine down must not take the wrong cache for an empty one."""
         run = Manifest.read(copy)
         is_cut_short = run.status == "running" and not is_locked(copy)
-        was_here = run.attempts[-1].get("host") == socket.gethostname()
+        was_here = ran_on_this_host(run.attempts[-1])
         if is_cut_short and was_here and not self._cache.job_dir(address).is_dir():
             raise LoggingError(
                 f"its job ran on this host and has not sent its end, but {self._cache.dir} has "

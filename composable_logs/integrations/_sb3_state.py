@@ -60,8 +60,7 @@ def restore_callbacks(root: sb3.BaseCallback, state: State) -> None:
 
 
 def saves_best_models(root: sb3.BaseCallback) -> bool:
-    evaluations = (one for _, one in _named(root) if isinstance(one, sb3.EvalCallback))
-    return any(one.best_model_save_path is not None for one in evaluations)
+    return any(_best_models(root))
 
 
 def defend_best_models(root: sb3.BaseCallback, run: str) -> None:
@@ -69,17 +68,22 @@ def defend_best_models(root: sb3.BaseCallback, run: str) -> None:
 
     That may be newer than the checkpoint. With no such file, the next evaluation writes one.
     """
+    for name, callback, path in _best_models(root):
+        try:
+            data = load_from_zip_file(path, device="cpu")[0] or {}
+        except (FileNotFoundError, ValueError):  # the second, if a kill has cut it short
+            callback.best_mean_reward = -np.inf
+            continue
+        state = data.get(ATTRIBUTE)
+        if state and state["run"] == run and name in state["callbacks"]:
+            callback.best_mean_reward = state["callbacks"][name]["last_mean_reward"]
+
+
+def _best_models(root: sb3.BaseCallback) -> Iterator[tuple[str, sb3.EvalCallback, Path]]:
+    """Each `EvalCallback` that saves its best model, with its name and that file."""
     for name, callback in _named(root):
         if isinstance(callback, sb3.EvalCallback) and callback.best_model_save_path is not None:
-            try:
-                path = Path(callback.best_model_save_path, "best_model.zip")
-                data = load_from_zip_file(path, device="cpu")[0] or {}
-            except (FileNotFoundError, ValueError):  # the second, if a kill has cut it short
-                callback.best_mean_reward = -np.inf
-                continue
-            state = data.get(ATTRIBUTE)
-            if state and state["run"] == run and name in state["callbacks"]:
-                callback.best_mean_reward = state["callbacks"][name]["last_mean_reward"]
+            yield name, callback, Path(callback.best_model_save_path, "best_model.zip")
 
 
 def restore_statistics(env: VecEnv | None, state: State) -> None:

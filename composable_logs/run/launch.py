@@ -85,7 +85,7 @@ class Launch:
         if not self.address or attempt["launch"] != self.address:
             return False
         on_first_node = os.environ.get("GROUP_RANK") == "0"
-        return not on_first_node or (_is_here(attempt) and attempt.get("agent") == _agent())
+        return not on_first_node or (ran_on_this_host(attempt) and attempt.get("agent") == _agent())
 
     def is_sure_of(self, attempt: dict[str, Any]) -> bool:
         """For one that it `includes`: whether no other job can look the same."""
@@ -97,7 +97,7 @@ class Launch:
 
     def is_sibling_of(self, attempt: dict[str, Any]) -> bool:
         """Whether one process has started both."""
-        if not _is_here(attempt) or attempt.get("agent") != _agent():
+        if not ran_on_this_host(attempt) or attempt.get("agent") != _agent():
             return False
         return bool(_agent()) or attempt["ppid"] == os.getppid()
 
@@ -155,9 +155,9 @@ def _joined(names: tuple[str, ...]) -> str:
     return "/".join(filter(None, map(os.environ.get, names)))
 
 
-def _is_here(attempt: dict[str, Any]) -> bool:
+def ran_on_this_host(attempt: dict[str, Any]) -> bool:
     return attempt.get("host") == socket.gethostname()
 
 
 def _is_parent(attempt: dict[str, Any]) -> bool:
-    return _is_here(attempt) and attempt["pid"] == os.getppid()
+    return ran_on_this_host(attempt) and attempt["pid"] == os.getppid()
