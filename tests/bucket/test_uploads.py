@@ -162,7 +162,7 @@ def test_no_call_waits_for_a_server_that_hangs(cloud):
         train_on(log, 6, 500, saves.keeping_two)
         log.flush()
         assert len(cloud.gateway.seen) == before
-        until(lambda: len(list(log.run_dir.glob(".bucket/unsent/*/*/*"))) <= 5, 30)
+        until(lambda: len(list(log.run_dir.glob(".bucket/unsent/*/*/*"))) <= 4, 30)
     finally:
         may_answer.set()
     log.close()
