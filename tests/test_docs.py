@@ -1,7 +1,9 @@
-"""The README's and the manual's examples run, and their tables agree with the code."""
+"""The README's and the manual's examples run, and their tables and reference match the code."""
 
+import ast
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,7 @@ import yaml
 import composable_logs as cl
 
 PAGES = [support.ROOT / "README.md", *sorted(support.ROOT.glob("docs/*.md"))]
+API = runpy.run_path(str(support.ROOT / "docs/make_api.py"))
 
 
 def block(page, containing):
@@ -74,6 +77,7 @@ def test_kill_it_and_run_it_again():
         ("docs/records.md", "Image(pixels)", "sample"),
         ("docs/backends.md", "MemoryLogger(", ""),
         ("docs/backends.md", "add_pr_curve", ""),
+        ("docs/backends.md", "PandasLogger(", "'reward': 2.5"),
     ],
 )
 def test_python_examples(page, containing, printed):
@@ -102,6 +106,26 @@ def test_every_config_key_is_in_the_manual():
     for path in conf.glob("logger/*.yaml"):
         keys |= {*yaml.safe_load(path.read_text())[path.stem]}
     assert not [k for k in keys if k[0] != "_" and not re.search(rf"[`.]{k}`", manual)]
+
+
+def test_the_api_page_is_up_to_date():
+    is_current = API["PAGE"].read_text("utf-8") == API["page"]()
+    assert is_current, "docs/api.md is out of date. Run: python docs/make_api.py"
+
+
+def test_every_public_name_and_member_has_a_docstring():
+    missing = API["undocumented"]()
+    assert not missing, f"Write a docstring, or a `#:` comment, for {', '.join(missing)}"
+
+
+def test_the_api_page_has_the_exported_names_and_no_others():
+    exported = set()
+    for path in support.ROOT.glob("composable_logs/**/*.py"):
+        module = ".".join(path.relative_to(support.ROOT).with_suffix("").parts)
+        for names in re.findall(r"^__all__ = (\[.*?\])", path.read_text("utf-8"), re.M | re.S):
+            exported |= {(module.removesuffix(".__init__"), n) for n in ast.literal_eval(names)}
+    listed = {(entry.module, entry.name) for entry in API["entries"]()}
+    assert listed == exported, "SECTIONS, in docs/make_api.py, must have the names in `__all__`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
