@@ -110,7 +110,7 @@ def _manager(log_dir: PathText | None, comment: str, options: dict[str, Any]) ->
 def _explain_place(manager: LoggerManager) -> None:
     """Say so if the records will not be found where the script has put them."""
     run = manager._open().run
-    if run and run.rank and not is_named(run.dir, manager._settings):
+    if run and run.rank and not is_named(run.dir, run.manifest.attempts[0], manager._settings):
         announce(
             f"Rank {run.rank} writes into {rank_dir(run.dir, run.rank)}, and not into "
             f"{manager._settings.run_name}: the ranks of a launch share one run"

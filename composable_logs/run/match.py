@@ -31,6 +31,8 @@ class _Candidate(NamedTuple):
     directory: Path
     created: float
     differences: dict[str, Any]
+    #: Whether it has the job's `run_name`. True if the job has none.
+    is_named: bool
 
 
 def matching_run(
@@ -43,34 +45,34 @@ def matching_run(
     """
 
     def order(one: _Candidate) -> tuple[Any, ...]:
-        is_other = not is_named(one.directory, settings)
-        return len(one.differences), is_other, -one.created, one.directory.name
+        return len(one.differences), not one.is_named, -one.created, one.directory.name
 
     ignore = settings.resume_ignore
-    candidates = sorted(_candidates(root, experiment, job, ignore, is_kin), key=order)
+    candidates = sorted(_candidates(root, experiment, job, settings, is_kin), key=order)
     near, taken = [], None
     #: Those that differ in a telling part of a value: of another job of this sweep, or of none.
     of_siblings: list[tuple[Path, dict[str, Any]]] = []
-    in_doubt: list[Path] = []
-    for number, (directory, _, differences) in enumerate(candidates):
-        if differences and (in_doubt or number >= _MOST_COMPARED):
+    in_doubt: list[_Candidate] = []
+    for number, candidate in enumerate(candidates):
+        if candidate.differences and (in_doubt or number >= _MOST_COMPARED):
             break
+        directory = candidate.directory
         if (run := _read(directory, experiment)) is None:
             continue
         changed, other_user = compare(run, job, ignore).changed, _other_user(run, directory)
         if not changed and not other_user:
             if not (told := telling_differences(run, job, ignore)):
-                return directory if _will_do(directory, job, settings) else None
+                return _unless_misnamed(candidate, job, settings)
             if _is_another_jobs(run, job):
                 of_siblings.append((directory, told))
             else:
-                in_doubt.append(directory)
+                in_doubt.append(candidate)
         elif not changed:
             taken = taken or (directory, other_user)
         elif not other_user and not _are_siblings(run.sweep, job):
             near.append((directory, changed))
     if in_doubt:  # resuming it gives a warning
-        return in_doubt[0] if _will_do(in_doubt[0], job, settings) else None
+        return _unless_misnamed(in_doubt[0], job, settings)
     if of_siblings:
         directory, told = of_siblings[0]
         announce(
@@ -86,21 +88,25 @@ def matching_run(
     return None
 
 
-def _will_do(directory: Path, job: Job, settings: RunSettings) -> bool:
-    """For a run with the job's params. A `run_name` may hold a time, so it need not be the same."""
-    if is_named(directory, settings):
-        return True
+def _unless_misnamed(match: _Candidate, job: Job, settings: RunSettings) -> Path | None:
+    """The directory of a run with the job's params, unless the job insists on its own name.
+
+    A `run_name` may hold a time, so as a rule a run of another name is resumed too.
+    """
+    directory = match.directory
+    if match.is_named:
+        return directory
     if job.names_its_run:
         announce(
             f"{settings.run_name} is a new run. To continue {directory.name}, which has the same "
             f"params, give that directory"
         )
-        return False
+        return None
     announce(
         f"Continuing {directory.name}, which has the same params, though run_name is "
         f"{settings.run_name}. To keep the two apart, give each its own experiment_name"
     )
-    return True
+    return directory
 
 
 def _warn_of_the_nearest(
@@ -122,10 +128,10 @@ def _warn_of_the_nearest(
 
 
 def _candidates(
-    root: Path, experiment: str, job: Job, ignore: Sequence[str], is_kin: IsKin
+    root: Path, experiment: str, job: Job, settings: RunSettings, is_kin: IsKin
 ) -> Iterator[_Candidate]:
     """There may be many thousands, so each costs little more than parsing its file."""
-    ignored = cache(partial(is_ignored, ignore=ignore))
+    ignored = cache(partial(is_ignored, ignore=settings.resume_ignore))
     for directory in (Path(entry.path) for entry in os.scandir(root)) if root.is_dir() else ():
         try:
             with open(os.path.join(directory, FILE_NAME), "rb") as file:
@@ -140,15 +146,18 @@ def _candidates(
                 if not (ignored(key) or key in job.volatile or key in run["volatile_params"])
             }
             if not (differences and _are_siblings(run["sweep"], job)):
-                yield _Candidate(directory, float(run["created"]), differences)
+                named = is_named(directory, run["attempts"][0], settings)
+                yield _Candidate(directory, float(run["created"]), differences, named)
         except (FileNotFoundError, NotADirectoryError):
             if directory.name.startswith(experiment) and (directory / "journal").exists():
                 lost = directory / FILE_NAME
                 warn(f"{lost} is gone, so that run is passed over in the search for one to resume")
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
             found = _read(directory, experiment)  # which says what is wrong
             if found and found.experiment_name == experiment and is_kin(found.parent):
-                yield _Candidate(directory, 0.0, {})
+                yield _Candidate(
+                    directory, 0.0, {}, is_named(directory, found.attempts[0], settings)
+                )
 
 
 def _read(directory: Path, experiment: str) -> Manifest | None:

@@ -2,11 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from composable_logs.core import disk
 from composable_logs.core.errors import ConfigError
@@ -34,12 +35,16 @@ def run_name(experiment: str, overrides: Sequence[str], settings: RunSettings) -
     return "_".join(filter(None, parts))
 
 
-def is_named(directory: Path, settings: RunSettings) -> bool:
-    """Whether a run has the name that the settings ask for, if they ask for one."""
-    if not settings.run_name:
+def is_named(directory: Path, first_attempt: Mapping[str, Any], settings: RunSettings) -> bool:
+    """Whether a run has the name that the settings ask for, if they ask for one.
+
+    `a_2` counts as `a` if `claim` added the number, and not if the run asked to be `a_2`. A run
+    from an earlier release has no note of what it asked for, and counts.
+    """
+    if not settings.run_name or directory.name == (name := run_name("", (), settings)):
         return True
-    asked = re.escape(run_name("", (), settings))
-    return bool(re.fullmatch(rf"{asked}(_\d+)?", directory.name))
+    is_numbered = re.fullmatch(rf"{re.escape(name)}_\d+", directory.name)
+    return bool(is_numbered and first_attempt.get("asked_name", name) == name)
 
 
 def _spelled(override: str) -> str:

@@ -98,6 +98,8 @@ class Run:
             site.arrive(self.dir)
             changed = self._resume(other_roots) if given else self._create(experiment, parent)
             self._begin(self._lock.token, changed)
+            if not given:
+                self.attempt["asked_name"] = name
         except BaseException:
             site.leave()
             self.release()
