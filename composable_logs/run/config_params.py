@@ -47,14 +47,18 @@ def config_params(config: DictConfig, secrets: Secrets) -> tuple[dict[str, Any],
 
     raw: Any = OmegaConf.to_container(config, resolve=False)
     skip = _not_params(raw)
+    shown = _rewritten(raw, masked)
+    own = _without_our_nodes({key: value for key, value in shown.items() if key not in skip})
+    if "${" not in repr(own):  # nothing to resolve, which saves three slow copies of the config
+        return plain_params(own, secrets), {}
     # A cached resolver must give the app what it gives us, so it is first called with the app's
     # own cache. No result that was made from a mask may get into that cache.
-    first = _twin(config, raw, withheld)
+    first = _twin(config, _rewritten(raw, withheld))
     first._metadata.resolver_cache = OmegaConf.get_cache(config)
     resolved(first, skip)
     params, stable = (
-        plain_params(_without_our_nodes(resolved(_twin(config, raw, rule), skip)), secrets)
-        for rule in (masked, steady)
+        plain_params(_without_our_nodes(resolved(_twin(config, content), skip)), secrets)
+        for content in (shown, _rewritten(raw, steady))
     )
     flat = flat_params(stable)
     return params, {key: flat[key] for key in differing(flat_params(params), flat) if key in flat}
@@ -78,8 +82,11 @@ def _without_our_nodes(value: Any) -> Any:
     return value
 
 
-def _twin(config: DictConfig, raw: Any, rule: Callable[[str, Any], Any]) -> DictConfig:
-    """A copy of the config in which `rule` has rewritten each value."""
+def _rewritten(raw: Any, rule: Callable[[str, Any], Any]) -> Any:
+    """An unresolved config with what `rule` gives for each dotted key and its value.
+
+    If it gives a text for a whole dict or list, that replaces each value inside.
+    """
 
     def walk(raw: Any, key: str, instead: str | None) -> Any:
         if is_our_node(raw):  # resolving its `job` would lead back here
@@ -93,9 +100,11 @@ def _twin(config: DictConfig, raw: Any, rule: Callable[[str, Any], Any]) -> Dict
             return [walk(item, key, instead) for item in raw]
         return instead or rule(key, raw)
 
-    # With its parent, a part of a config still finds what it refers to.
-    twin = DictConfig(
-        walk(raw, "", None), parent=config._get_parent(), flags={"allow_objects": True}
-    )
+    return walk(raw, "", None)
+
+
+def _twin(config: DictConfig, content: Any) -> DictConfig:
+    """A config with other content, which resolves as if it stood in the place of `config`."""
+    twin = DictConfig(content, parent=config._get_parent(), flags={"allow_objects": True})
     OmegaConf.copy_cache(config, twin)  # the same `${now:}`
     return twin
