@@ -59,6 +59,24 @@ def test_tags_and_notes():
     assert (run.tags, run.note) == (["baseline", "paper"], "Diverged after the data fix")
 
 
+def test_the_loop_that_resumes():
+    code = block("docs/resume.md", "def save_checkpoint")
+    support.python("-W", "error", "-c", code.replace("done + 1, 6", "done + 1, 3"))
+    support.python("-W", "error", "-c", code)
+    steps, weights = zip(*support.points(support.only_run())["weight"], strict=True)
+    assert steps == tuple(range(1, 501))
+    assert weights == pytest.approx([0.99**step for step in steps])
+
+
+def test_the_first_overrides():
+    for name in ("config.yaml", "train.py"):
+        support.write(name, block("README.md", f"# {name}").replace("range(2000)", "range(20)"))
+    shell(block("docs/configuration.md", "logging.root_dir=runs"))
+    shell(block("docs/backends.md", "python train.py"))
+    (run,) = Path("runs").iterdir()
+    assert len(support.points(run, "csv")["loss"]) == 20
+
+
 def test_kill_it_and_run_it_again():
     os.symlink(support.ROOT / "examples", "examples")
     # On a busy machine, ten seconds may be over before the first checkpoint.
@@ -74,6 +92,7 @@ def test_kill_it_and_run_it_again():
     ("page", "containing", "printed"),
     [
         ("README.md", "compose_logger(", "finished {'lr': 0.1}"),
+        ("docs/records.md", "logging.interval=10", "accuracy"),
         ("docs/records.md", "Image(pixels)", "sample"),
         ("docs/backends.md", "MemoryLogger(", ""),
         ("docs/backends.md", "add_pr_curve", ""),
