@@ -22,10 +22,11 @@ _MOST_LINES = 20
 
 
 class ConsoleLogger(Backend):
-    """Prints the latest values of each scope, at most once in `min_secs`.
+    """A backend that prints the latest values of each scope, at most once in `min_secs`.
 
     What was held back is printed when its time has come, or at the end. `format="json"` prints
-    JSON lines, with every value in full.
+    JSON lines, with every value in full. It stores nothing, and leaves media out. The intervals
+    and `exclude_arrays` are as for any backend.
     """
 
     kind = "console"
@@ -118,6 +119,8 @@ _STRUCTLOG_KEYS = {"level", "logger", "logger_name", "stack", "exception", "exc_
 
 
 class _Shown:
+    """A value in its short form. structlog prints each by its `repr`."""
+
     def __init__(self, value: Value) -> None:
         self._text = f"{value:.5g}" if isinstance(value, float) else printable(repr(value)[:200])
 
@@ -133,6 +136,7 @@ class _Stdout:
 
 
 def _spread(_logger: Any, _method: str, event: Any) -> Any:
+    """A line comes as one keyword, since a metric may have the name of any of structlog's."""
     return event["line"]
 
 

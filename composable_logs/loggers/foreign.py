@@ -11,7 +11,7 @@ from composable_logs.adapters.file import FileAdapter
 from composable_logs.adapters.protocols import LoggerAdapter
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.base import BaseLogger, LazyLogger
-from composable_logs.core.mark import Counters, Mark, as_counters
+from composable_logs.core.mark import NO_STATE, Counters, Mark, as_counters
 from composable_logs.core.media import Array
 from composable_logs.core.record import DEFAULT_SCOPE, Record, series_name
 from composable_logs.formats.metric_files import GRADIENT_SCOPE, MetricFiles
@@ -63,7 +63,7 @@ class ScopedChild(Foreign):
         self.inner.save_data(*mark.counters, None if mark.path is None else lambda *_: mark.path)
 
     def restore_data(self) -> Counters:
-        return as_counters(*(self.inner.restore_data() or (0, 0, 0)))
+        return as_counters(*(self.inner.restore_data() or NO_STATE))
 
     def finish(self, status: Status) -> None:
         if end := self._own("finalize") or self._own("close"):

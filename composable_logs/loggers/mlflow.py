@@ -13,12 +13,16 @@ from composable_logs.services import tracking_uri as uris
 
 
 class MlflowLogger(ServiceLogger):
-    """Sends metrics, params and status to MLflow, and media and text as artifacts.
+    """A backend that sends metrics, params and status to MLflow, and media and text as artifacts.
 
     Logging never waits for the server, and closing waits `close_timeout` seconds at most. What is
     left stays in the journal for `composable-logs sync`. The caller's active MLflow run is not
-    touched. `tracking_uri` defaults to `MLFLOW_TRACKING_URI`, else to `mlflow.db` in the root.
+    touched.
+
+    `tracking_uri` defaults to `MLFLOW_TRACKING_URI`, else to `mlflow.db` in the root.
     `experiment` defaults to `MLFLOW_EXPERIMENT_NAME` or `MLFLOW_EXPERIMENT_ID`, else to the run's.
+    `run_name` defaults to the name of the run's directory, and `tags` are set on the MLflow run.
+    `log_dir` is where it notes what it has sent; under a manager, leave it out.
     """
 
     kind = "mlflow"
@@ -63,8 +67,6 @@ class MlflowLogger(ServiceLogger):
 
 def _experiment_id(uri: str) -> str | None:
     """The environment's, unless it is of another store. `mlflow.set_experiment` also sets it."""
-    ours, theirs = (
-        uris.split(uris.absolute(text))[0].rstrip("/")
-        for text in (uri, os.environ.get(uris.VARIABLE) or uri)
-    )
-    return os.environ.get("MLFLOW_EXPERIMENT_ID") if ours and ours == theirs else None
+    of_environment = uris.absolute(os.environ.get(uris.VARIABLE) or uri)
+    is_ours = uri and uris.is_same_store(uri, of_environment)
+    return os.environ.get("MLFLOW_EXPERIMENT_ID") if is_ours else None

@@ -20,6 +20,7 @@ from composable_logs.core.schema import checked
 from composable_logs.journal.history import History
 from composable_logs.loggers.store import Store
 from composable_logs.readers.jsonl import SpoolReader
+from composable_logs.services.backoff import backoff
 from composable_logs.services.outbox import SERVICE_NAMES, Order, Outbox
 from composable_logs.services.sender import Sender
 
@@ -51,7 +52,7 @@ class ServiceLogger(Store):
     _writing = False
     _warned = False
     #: A sender that keeps dying is started ever less often.
-    _next_launch, _patience = 0.0, 1.0
+    _next_launch, _launches = 0.0, 0
 
     def __init__(
         self, log_dir: PathText | None, close_timeout: float, **options: Unpack[ServiceOptions]
@@ -141,7 +142,8 @@ class ServiceLogger(Store):
             )
         sending = self._sender is not None and self._sender.exit_code() is None
         if not sending and (now := time.monotonic()) >= self._next_launch:
-            self._next_launch, self._patience = now + self._patience, 2 * self._patience
+            self._next_launch = now + backoff(self._launches, 1.0)
+            self._launches += 1
             self._sender = Sender(self._outbox, self._environment, live=True)
 
     def finish(self, status: Status) -> None:

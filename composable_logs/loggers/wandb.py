@@ -15,11 +15,15 @@ _NOT_IN_A_PROJECT = re.compile(r"[/\\#?%:]")
 
 
 class WandbLogger(ServiceLogger):
-    """Sends every kind of value, the params and the status to W&B, each scope on its own x axis.
+    """A backend that sends values, params and status to W&B, each scope on its own x axis.
 
     Logging never waits for the service or for a login, and closing waits `close_timeout` seconds
-    at most. What is left stays in the journal for `composable-logs sync`. A setting that is not
-    given comes from W&B's environment variable for it.
+    at most. What is left stays in the journal for `composable-logs sync`.
+
+    `project`, `entity`, `group`, `tags` and `mode` are those of `wandb.init`. One that is not given
+    comes from W&B's environment variable for it. Failing that, the project is the experiment's
+    name, and the jobs of a sweep form a group. `log_dir` is where it keeps W&B's files; under a
+    manager, leave it out.
     """
 
     kind = "wandb"

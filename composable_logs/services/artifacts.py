@@ -12,7 +12,7 @@ _SHORTEST_REST = 60.0
 
 
 class Artifacts:
-    """Uploads them one by one, so that one which cannot be stored holds up nothing else."""
+    """An uploader of single values, so that one which cannot be stored holds up no other."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

@@ -18,7 +18,7 @@ class Refused(LoggingError):
 
 
 class Client(ABC):
-    """One remote run at a time. It lives in the sender's process, so any call may hang."""
+    """A service's interface, open on one remote run at a time. Any call may hang."""
 
     #: True if `send` returns once the service holds the records, and sending them again does
     #: nothing. Otherwise only `close` vouches for them.

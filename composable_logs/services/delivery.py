@@ -13,17 +13,21 @@ from dataclasses import replace
 from composable_logs.core.record import Record
 from composable_logs.run.secrets import MASK, Secrets
 from composable_logs.services.artifacts import Artifacts
+from composable_logs.services.backoff import backoff
 from composable_logs.services.client import Client
 from composable_logs.services.outbox import Order, Outbox, Progress
 from composable_logs.services.tail import START, Tail
 
 _IDLE_SECONDS = 0.2
-_LONGEST_PAUSE = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 _TRIES_WITHOUT_A_JOB = 3
 
 
 class Delivery:
-    """With `live`, the order's writer is still at work. `stop` says that it has died."""
+    """The work of a sender: carrying out one outbox's order with one client.
+
+    With `live`, the job that wrote the order is still at work. `stop` is set if that job dies.
+    """
 
     def __init__(
         self, outbox: Outbox, tail: Tail, client: Client, stop: threading.Event, *, live: bool
@@ -55,7 +59,7 @@ class Delivery:
                 if self._gives_up(error, failures):
                     return False
                 self._open = False
-                self._pause(min(2 ** min(failures, 8) / 4, _LONGEST_PAUSE))
+                self._pause(backoff(failures - 1, _FIRST_PAUSE, _LONGEST_PAUSE))
             else:
                 failures = 0
                 self._outbox.put_trouble(None)
@@ -65,6 +69,7 @@ class Delivery:
         return False
 
     def _find_place(self) -> None:
+        """Go on after what was sent, or in a new remote run if the old may hold other records."""
         was = self._progress
         in_doubt = was.offered != was.sent and not self._client.repeatable
         if in_doubt or not self._tail.go_to(was.offered):
@@ -173,9 +178,9 @@ class Delivery:
         return not self._live and failures >= _TRIES_WITHOUT_A_JOB
 
     def _pause(self, seconds: float) -> None:
-        """Once the job has ended it waits for us, so the pauses are short."""
-        for _ in range(round(seconds / 0.5)):
-            if self._stop.wait(0.5) or self._outbox.order().status != "running":
+        """It is cut short once the job has ended, as the job then waits for its sender."""
+        for _ in range(round(seconds / _FIRST_PAUSE)):
+            if self._stop.wait(_FIRST_PAUSE) or self._outbox.order().status != "running":
                 return
 
     def _save(self) -> None:

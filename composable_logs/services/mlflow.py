@@ -244,7 +244,8 @@ class Mlflow(Client):
         """Go through the records that were sent before, as the next ones' times depend on them."""
         self._times, self._timed = PointTimes(), None
         points = self._points(islice(self._outbox.tail(self.order).rest(), count))
-        # An earlier release left no such file, and of equal points it got only the first across.
+        # An earlier release gave equal points one time, so MLflow kept only the first. Without
+        # this receipt, the others may still be missing.
         receipt = self.dir / ".mlflow-equal-points"
         has_all = receipt.is_file() and receipt.read_bytes() == self._id.encode()
         missing = (Metric(*point) for point, moved in points if moved and not has_all)

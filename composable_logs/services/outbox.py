@@ -65,7 +65,7 @@ class Order:
 
 
 class Artifact(NamedTuple):
-    """An image, a histogram or a text. `record` is the number of records before its own."""
+    """A value that is no number. `record` is the number of records before its own."""
 
     record: int
     series: str
@@ -95,12 +95,16 @@ class Progress:
 
 
 def _no_progress(order: Order) -> Progress:
-    """A remote run that another machine has made may hold abandoned points, and is not used."""
+    """The progress of an outbox that has sent nothing.
+
+    A remote run that another machine has made may hold abandoned points. So the generation starts
+    at the present time, above any that the other machine had.
+    """
     return Progress(order.id, int(order.created * 1000) if order.may_follow_others else 0)
 
 
 class Outbox:
-    """The files in that directory."""
+    """The files that a service's logger and its sender share: order, progress and trouble."""
 
     def __init__(self, directory: Path) -> None:
         self.dir = directory

@@ -6,11 +6,11 @@ _REMEMBERED = 100_000
 
 
 class PointTimes:
-    """Gives a point the first millisecond, from its own on, that no equal point has.
+    """The times that recent points have taken. A point gets the first millisecond, from its own
+    on, that no equal point has.
 
-    The same points in the same order get the same times, so sending them again adds nothing. A
-    point's own time always goes to it or to its equal, so that also holds if it was once sent
-    with that time.
+    The same points in the same order get the same times, so sending them again adds nothing. Nor
+    does it if an earlier release sent each with its own time, as that time is among those given.
     """
 
     def __init__(self) -> None:

@@ -16,10 +16,13 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
+from composable_logs.services.backoff import backoff
+
 _TOO_MANY_REQUESTS = 429
+#: The statuses of errors that may pass by themselves.
 _PASSING = frozenset({408, 500, 502, 503, 504})
 _REPEATS = 3
-_LONGEST_BACKOFF = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 #: A request that is held up for longer is reported.
 _QUIET_SECONDS = 10.0
 
@@ -43,18 +46,18 @@ def install(report: Callable[[str | None], None]) -> None:
                 reported = True
                 report(f"the server is busy, and the next try is in {_until(not_before):.0f} s")
             time.sleep(_until(not_before))
-            backoff = min(0.1 * 2 ** min(tries, 10), _LONGEST_BACKOFF)
+            pause = backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE)
             try:
                 response = send_once(adapter, request, *args, **kwargs)
             except requests.ConnectionError as error:
                 if tries >= repeats or isinstance(error, requests.Timeout):
                     raise
-                not_before = time.monotonic() + backoff
+                not_before = time.monotonic() + pause
             else:
                 status = response.status_code
                 if status != _TOO_MANY_REQUESTS and status not in _PASSING:
                     break
-                not_before = time.monotonic() + max(backoff, _retry_after(response))
+                not_before = time.monotonic() + max(pause, _retry_after(response))
                 if status != _TOO_MANY_REQUESTS and tries >= repeats:
                     break
                 response.close()

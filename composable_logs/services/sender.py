@@ -15,7 +15,11 @@ from composable_logs.services.outbox import Outbox
 
 
 class Sender:
-    """`live` says that this process writes the outbox. `environment` may hold credentials."""
+    """The process that delivers one outbox, started at once.
+
+    `live` says that this process is the job which writes the outbox. `environment` is added to the
+    sender's own, and may hold credentials.
+    """
 
     def __init__(
         self, outbox: Outbox, environment: Mapping[str, str] | None = None, *, live: bool
@@ -38,7 +42,7 @@ class Sender:
         return self._process.poll()
 
     def wait(self, seconds: float, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """It has ended when this returns or raises."""
+        """Wait for it to end, and kill it after `seconds` or if the wait raises."""
         deadline = time.monotonic() + seconds
         try:
             while self.exit_code() is None and time.monotonic() < deadline:

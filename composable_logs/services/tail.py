@@ -20,7 +20,7 @@ Feed: TypeAlias = Iterator[Record | None]
 
 
 class Place(NamedTuple):
-    """A beginning of the records, known by their content as JSON lines."""
+    """The first so many records, known by the size and the hash of their JSON lines."""
 
     records: int
     size: int
@@ -71,7 +71,7 @@ def spool_feed(path: Path) -> Feed:
 
 
 class Tail:
-    """A place in a feed."""
+    """A reader of a feed, which knows its `place` there."""
 
     place: Place
 
@@ -106,7 +106,7 @@ class Tail:
         return iter(self._next, None)
 
     def _next(self) -> Record | None:
-        # The first None may end what the feed found a while ago. The second is of this moment.
+        # The first None may date from the feed's last look at the journal. Asking again looks anew.
         return next(self._feed) or next(self._feed)
 
     def _start_again(self) -> None:

@@ -39,7 +39,12 @@ def split(uri: str) -> tuple[str, list[str]]:
     return uri, [form for text in found if text for form in (text, unquote(text))]
 
 
+def is_same_store(one: str, other: str) -> bool:
+    """Whether two URIs differ at most in their credentials."""
+    return split(one)[0].rstrip("/") == split(other)[0].rstrip("/")
+
+
 def restored(written: str) -> str:
     """The environment's URI if it is the written one with credentials, else the written one."""
     uri = os.environ.get(VARIABLE, "")
-    return uri if split(uri)[0].rstrip("/") == written.rstrip("/") else written
+    return uri if is_same_store(uri, written) else written
