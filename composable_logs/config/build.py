@@ -83,7 +83,7 @@ def _is_group(name: str, node: Any) -> bool:
 
 
 def _check_deselected(key: str, node: Any, known: set[str], job: Job) -> None:
-    """A preset may tune a backend that is not in use. A slip of the pen looks much the same."""
+    """Raise if a node with no `_target_` is a mistake. A preset may tune an unused backend."""
     name = key.rpartition(".")[2]
     if not isinstance(node, Mapping):
         raise ConfigError(
@@ -140,8 +140,8 @@ def _parameters(target: Any) -> tuple[dict[str, Any], bool]:
         ours = cls.__module__.startswith("composable_logs.")
         hints = typing.get_type_hints(init) if ours and cls is not LoggerManager else {}
         parameters = list(inspect.signature(init).parameters.values())[1:]
-        plain = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-        named = {p.name: hints.get(p.name, Any) for p in plain} | named
+        keywords = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        named = {p.name: hints.get(p.name, Any) for p in keywords} | named
         if ours or not any(p.kind is p.VAR_KEYWORD for p in parameters):
             return named, cls is BaseLogger and cls is not target and "__init__" in vars(target)
     return named, False

@@ -11,8 +11,11 @@ from composable_logs.host import process
 
 
 class CloseRuns(Callback):
-    """Hydra catches a job's exception and may go on to the next job in the same process, so
-    neither the status nor the moment can be left to the process's exit."""
+    """The Hydra callback that closes a job's open runs when the job ends.
+
+    Hydra catches a job's exception and may go on to the next job in the same process, so neither
+    the status nor the moment can be left to the process's exit.
+    """
 
     #: The file with the function of the job that this process last began.
     app_file: ClassVar[str | None] = None

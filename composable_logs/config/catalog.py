@@ -14,7 +14,7 @@ from composable_logs.children.child import Child
 from composable_logs.config.build import plain
 from composable_logs.config.compose import compose, config_loader, from_config
 from composable_logs.config.live import home_of
-from composable_logs.config.presets import check_preset_files, config_bytes
+from composable_logs.config.presets import check_preset_files, config_bytes, source_of
 from composable_logs.config.standalone import usual_config
 from composable_logs.core.errors import ConfigError, suggest
 from composable_logs.core.options import CHILD_SCHEMA, INTERVALS, PathText
@@ -24,6 +24,8 @@ from composable_logs.run.params import plain_params
 
 @dataclass
 class Offer:
+    """A preset or a backend that can be selected."""
+
     name: str
     #: The file's first comment, or else why it cannot be used.
     description: str
@@ -34,10 +36,9 @@ class Offer:
 def offers(group: str, dirs: Sequence[PathText] = ()) -> list[Offer]:
     """The options of `preset` or `logger`. Of two with one name, the one that Hydra would take."""
     loader, found = config_loader(dirs), []
-    sources = [source for source in loader.get_sources() if source.available()]
     for name in loader.get_group_options(group):
         path = f"{group}/{name}"
-        if (source := next((s for s in sources if s.is_config(path)), None)) is None:
+        if (source := source_of(path, loader.get_sources())) is None:
             continue  # a file that Hydra lists and cannot load, such as a README
         lines = config_bytes(source, path).decode("utf-8-sig", "replace").splitlines()
         comments = (line.strip("# \t") for line in lines if line.startswith("#"))
@@ -59,6 +60,8 @@ def offers(group: str, dirs: Sequence[PathText] = ()) -> list[Offer]:
 
 @dataclass
 class Plan:
+    """What a config would build."""
+
     #: Unopened. Asking it for its `run_dir` would claim one.
     manager: LoggerManager
     children: list[Child]

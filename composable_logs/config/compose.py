@@ -27,9 +27,14 @@ from composable_logs.run.job import Job
 def compose_logger(
     *overrides: str, params: Any = None, config_dir: PathText | None = None
 ) -> LoggerManager:
-    """The manager that a Hydra app would get with these overrides, its run open.
+    """Open a run without a Hydra app, and return its `LoggerManager`. Use it in a `with` block.
 
-    `params` name the experiment, as an app's config does, and `config_dir` is Hydra's `-cd`.
+    Each of the `overrides` is a string as on Hydra's command line, such as `"logger=[csv,jsonl]"`
+    or `"logging.resume=true"`. `params` are the experiment's settings, as a mapping, a dataclass,
+    an argparse `Namespace` or an OmegaConf config: they are stored with the run, and a resume
+    finds the run by them. `config_dir` is a folder with your own `logger/` and `preset/` files.
+
+    A wrong key or value raises `ConfigError`.
     """
     if not all(isinstance(override, str) for override in overrides):
         raise TypeError("each override is a string of its own: compose_logger('a=1', 'b=2')")

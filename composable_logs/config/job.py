@@ -51,11 +51,15 @@ def _as_text(job: Job) -> str:
     return json.dumps(vars(job), separators=(",", ":")).replace("$", "\\u0024")
 
 
+def _from_text(text: str) -> Job:
+    return Job(**json.loads(text))
+
+
 def job_of_node(logging: DictConfig) -> str | None:
     """The node's `job`, brought up to date, for a manager that is built later or elsewhere."""
     text: str | None = logging.get("job")
     config = app_config(logging)
-    return text if not text or config is None else _as_text(_updated(text, config))
+    return text if not text or config is None else _as_text(_updated(_from_text(text), config))
 
 
 def current_job(text: str | None, given_params: Any = None) -> Job:
@@ -65,9 +69,9 @@ def current_job(text: str | None, given_params: Any = None) -> Job:
     """
     if not text:
         return Job()
-    job = Job(**json.loads(text))
+    job = _from_text(text)
     if (config := app_config(being_instantiated())) is not None:
-        now = _updated(text, config)
+        now = _updated(job, config)
         if now.params or not job.params:  # else it is a copy of nothing but the logging config
             return now
     if job.params and given_params is None:
@@ -79,8 +83,8 @@ def current_job(text: str | None, given_params: Any = None) -> Job:
     return job
 
 
-def _updated(text: str, config: DictConfig) -> Job:
-    then, now = Job(**json.loads(text)), describe_job(config)
+def _updated(then: Job, config: DictConfig) -> Job:
+    now = describe_job(config)
     _warn_of_random_params(config, now)
     # A worker that was handed the config knows nothing of the launch.
     launch = now if HydraConfig.initialized() else then
@@ -88,7 +92,7 @@ def _updated(text: str, config: DictConfig) -> Job:
 
 
 def _warn_of_random_params(config: DictConfig, job: Job) -> None:
-    """Those from a resolver with no cache, which the app will get other values of."""
+    """Warn of params from a resolver with no cache, for which the app will get other values."""
 
     def read(key: str) -> Any:
         value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
@@ -103,6 +107,7 @@ def _warn_of_random_params(config: DictConfig, job: Job) -> None:
 
 
 def describe_job(config: DictConfig, more_overrides: tuple[str, ...] = ()) -> Job:
+    """The config's masked params, and what Hydra knows of the launch if an app is running."""
     keys, home = ("secret_keys", "public_keys"), home_of(config) or "logging"
     given = {key: OmegaConf.select(config, f"{home}.{key}", default=None) or [] for key in keys}
     secrets = Secrets(**checked("logging.", given, RUN_SCHEMA))

@@ -20,7 +20,10 @@ _SETTINGS = RUN_SCHEMA.keys() | CHILD_SCHEMA.keys()
 
 
 def check_presets(config: DictConfig, hydra: Any | None) -> None:
-    """`hydra` is Hydra's own node of the config, which its Compose API does not keep."""
+    """Raise or warn if a preset would do nothing.
+
+    `hydra` is Hydra's own node of the config, or None under its Compose API, which drops that.
+    """
     if hydra is not None:
         chosen = OmegaConf.select(hydra, "runtime.choices.preset") or []
         names = chosen if isinstance(chosen, ListConfig | list) else [chosen]
@@ -57,9 +60,13 @@ def presets_in(overrides: Iterable[str]) -> list[str]:
 def check_preset_files(names: Iterable[str], sources: Sequence[ConfigSource]) -> None:
     for name in dict.fromkeys(names):
         path = f"preset/{name}"
-        source = next((s for s in sources if s.available() and s.is_config(path)), None)
-        if source is not None and (fault := _fault(source, path)):
+        if (source := source_of(path, sources)) is not None and (fault := _fault(source, path)):
             raise ConfigError(f"the preset {name!r} in {source.path} would do nothing: {fault}")
+
+
+def source_of(path: str, sources: Sequence[ConfigSource]) -> ConfigSource | None:
+    """The one from which Hydra would load a config."""
+    return next((one for one in sources if one.available() and one.is_config(path)), None)
 
 
 def _fault(source: ConfigSource, path: str) -> str | None:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 
 class ExitWatch:
-    """Stands in for `sys.exit` while a run is open."""
+    """A stand-in for `sys.exit` while a run is open, which remembers its last call."""
 
     def __init__(self) -> None:
         self._real = sys.exit

@@ -13,8 +13,9 @@ class Gpus:
     """The visible devices, under the numbers that they have in CUDA."""
 
     def sample(self, pids: Collection[int]) -> dict[str, float]:
-        """Of those on which one of `pids` runs. In a container the driver knows other pids, so if
-        there is no such device, it is of all that are visible.
+        """The readings of the devices on which one of `pids` runs.
+
+        If there is none, as in a container, whose pids the driver does not know, it reads them all.
         """
         if not self._visible:
             return {}

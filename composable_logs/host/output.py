@@ -17,9 +17,10 @@ _stack: list["Redirection"] = []
 
 
 class Redirection:
-    """Points descriptors 1 and 2 at a copier, so that it also gets what C code and children print.
+    """Descriptors 1 and 2, pointed at a copier process until `end`.
 
-    A terminal is replaced by another, so that programs still draw their bars and colours.
+    So the copier also gets what C code and children print. A terminal is replaced by another, so
+    that programs still draw their bars and colours.
     """
 
     def __init__(self, command: Sequence[str], order: bytes) -> None:

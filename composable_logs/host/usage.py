@@ -14,12 +14,12 @@ GIB = 1 << 30
 
 
 class Usage:
-    """Measures this process and its descendants, such as a data loader's workers."""
+    """A meter of this process and its descendants, such as a data loader's workers."""
 
     def __init__(self) -> None:
         self._at = time.monotonic()
         self._cpu_seconds = sum(os.times()[:4])
-        #: Until the first sample: what older descendants have used was mostly used before.
+        #: Until the first sample, which does not count the CPU time of descendants older than this.
         self._began: float | None = time.time()
         #: The processes at the last sample.
         self.pids: set[int] = set()

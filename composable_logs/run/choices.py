@@ -13,7 +13,7 @@ _CHOICE = re.compile(r"""\+*([\w/-]+(?:@[\w.]+)?)=['"]?([^${'"][^'"]*)['"]?""")
 
 
 def of_the_app(choices: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, str]:
-    """Without Hydra's groups, ours, and those in which nothing is chosen.
+    """The choices without Hydra's groups, ours, and those in which nothing is chosen.
 
     An app may have a `logger` of its own, which is then among its params.
     """

@@ -46,6 +46,11 @@ def compare(run: Manifest, job: Job, ignore: Sequence[str] = ()) -> Comparison:
     return Comparison(found.changed, sorted(set(found.unknown) - found.changed.keys()))
 
 
+def change_text(key: str, change: Mapping[str, Any], longest: int | None = None) -> str:
+    """A changed param in words, with up to `longest` characters of each value."""
+    return f"{key} ({repr(change['from'])[:longest]} then, {repr(change['to'])[:longest]} now)"
+
+
 def _is_hidden(old: Any, new: Any) -> bool:
     """Whether one of two values was masked with nothing kept to tell it by."""
     if any(value is None or isinstance(value, bool) for value in (old, new)):

@@ -31,7 +31,7 @@ class Claim(NamedTuple):
     role: str
     machine: str
     pid: int
-    #: That of the lock's directory, by which a claim is known that was copied along with a run.
+    #: Of the lock's directory. It gives away a claim that was copied along with its run.
     inode: int
     #: After so long with no beat, it is taken for dead.
     stale_secs: float
@@ -97,9 +97,10 @@ class Beating(Protocol):
 
 
 def judge(claim: Beating, *, age: float, still_for: float, has_beaten: bool) -> Life:
-    """The rule. `age` is that of the last beat, and `still_for` how long we have seen no new one.
+    """Whether a claim's holder lives, given the `age` of its last beat and how long we have seen no
+    new one, `still_for`.
 
-    The age compares two machines' clocks. So it never counts alone, and is never needed.
+    The age compares two machines' clocks, which may disagree. So it only shortens the wait.
     """
     if still_for > claim.stale_secs or (age > claim.stale_secs and still_for > 3 * claim.beat_secs):
         return Life.DEAD
@@ -107,7 +108,7 @@ def judge(claim: Beating, *, age: float, still_for: float, has_beaten: bool) -> 
 
 
 class Watch:
-    """Looks at claims again and again, and remembers when each was seen to beat."""
+    """An observer of claims, which remembers when it saw each of them beat."""
 
     def __init__(self) -> None:
         self._seen: dict[Claim, tuple[float, float, bool]] = {}
@@ -124,7 +125,7 @@ class Watch:
 
 
 class Heartbeat:
-    """Makes a claim, and touches it from a thread of its own."""
+    """This process's claim, made at once and then touched from a thread of its own."""
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim

@@ -29,7 +29,7 @@ _CHOOSY_SECS = 5.0
 _QUIET_SECS = 20.0
 #: Params that launchers and users set for each rank, at any depth.
 _OF_A_RANK = ("local_rank", "global_rank", "node_rank", "device", "gpu")
-_SEATS = ".ranks"
+SEATS_DIR = ".ranks"
 _IMPORTED_AT = time.time()
 
 
@@ -42,7 +42,7 @@ class Seat(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return self.dir / _SEATS / f"{len(self.run.attempts)}-{self.rank}"
+        return self.dir / SEATS_DIR / f"{len(self.run.attempts)}-{self.rank}"
 
     def take(self) -> bool:
         self.path.parent.mkdir(exist_ok=True)
@@ -65,7 +65,7 @@ class Seat(NamedTuple):
 
 def clear_seats(directory: Path) -> None:
     """The ranks of earlier attempts, if any is still alive, then write no more."""
-    shutil.rmtree(directory / _SEATS, ignore_errors=True)
+    shutil.rmtree(directory / SEATS_DIR, ignore_errors=True)
 
 
 def purpose(job: Job, settings: RunSettings, rank: int = 0) -> dict[str, str]:
@@ -122,7 +122,7 @@ class Search:
             if now > began + _QUIET_SECS and not has_said:
                 announce(f"Rank {self._launch.rank} is waiting {self._wanted()}")
                 has_said = True
-            # A root may hold many thousands.
+            # A look at thousands of runs is slow, so the pause grows with it.
             time.sleep(max(self._site.pause, 2 * (time.monotonic() - now)))
         raise LoggingError(
             f"rank {self._launch.rank} waited {limit:.0f} s {self._wanted()} Every rank must build "
@@ -191,11 +191,12 @@ class Search:
         return is_renamed or seat.run.experiment_name == self._experiment
 
     def _is_same_job(self, seat: Seat) -> bool:
-        """As against the job of a multirun that rank 0 has yet to finish."""
+        """False if rank 0 is still at an earlier job of the same multirun."""
         is_other = self._job.sweep and seat.run.attempts[-1]["overrides"] != self._job.overrides
         return self._is_opened_alike(seat) and not is_other
 
     def _differences(self, seat: Seat) -> str:
+        """In words, why that seat's run is not plainly this rank's."""
         keys = [*compare(seat.run, self._job, _ignored(self._settings)).changed][:8]
         if not keys:
             return "That run has other params, or is opened in another way."

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,8 @@ _TASK_VARIABLES = (
 )
 _OPEN_MPI_IDS = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports")
 _SLURM_IDS = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
-_SCHEDULER_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+#: Each scheduler's name, by the variable that holds the id of its job.
+SCHEDULERS = {"SLURM_JOB_ID": "slurm", "PBS_JOBID": "pbs", "LSB_JOBID": "lsf"}
 #: Lightning's launcher numbers ranks within a node, and does not say how many a node has.
 _RANKS_OF_A_NODE = 1000
 
@@ -40,17 +42,17 @@ class Launch:
     @classmethod
     def detect(cls) -> "Launch":
         env, task = os.environ, _task()
-        names = _address(), _step() if task else ""
-        if _goes_alone.get(names[1]):
+        address, step = _address(), _step() if task else ""
+        if _goes_alone.get(step):
             return cls(0)
         # RANK on its own may be anything, as a LoRA's.
         if env.get("WORLD_SIZE") and (rank := _number("RANK")) is not None:
-            return cls(max(rank, 0), names[0] or "rank", names[1])
+            return cls(max(rank, 0), address or "rank", step)
         local = _number("LOCAL_RANK")
         node = _number("NODE_RANK") if local is not None or env.get("MASTER_ADDR") else None
         if task and (local is None or (node is None and local == task[1])):
-            return cls(task[0], *names, is_task=True)
-        return cls(max((local or 0) + _RANKS_OF_A_NODE * (node or 0), 0), *names)
+            return cls(task[0], address, step, is_task=True)
+        return cls(max((local or 0) + _RANKS_OF_A_NODE * (node or 0), 0), address, step)
 
     @property
     def size(self) -> int:
@@ -133,13 +135,16 @@ def _step() -> str:
         return f"mpi/{name}"
     if env.get("SLURM_STEP_ID"):
         return f"slurm/{_joined(_SLURM_IDS)}"
-    return f"tasks/{_joined(_SCHEDULER_IDS)}"
+    return f"tasks/{_joined(SCHEDULERS)}"
 
 
 def _address() -> str:
-    """Without the count of restarts, which each of torchrun's agents keeps for itself."""
+    """Where torch's ranks meet, as a name for the launch.
+
+    It leaves out the count of restarts, which each of torchrun's agents keeps for itself.
+    """
     parts = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
-    return _joined((*parts, *_SCHEDULER_IDS) if _meets_on_loopback() else parts)
+    return _joined((*parts, *SCHEDULERS) if _meets_on_loopback() else parts)
 
 
 def _agent() -> str:
@@ -151,7 +156,7 @@ def _meets_on_loopback() -> bool:
     return os.environ.get("MASTER_ADDR", "").startswith(("127.", "localhost", "::1", "0.0.0.0"))
 
 
-def _joined(names: tuple[str, ...]) -> str:
+def _joined(names: Iterable[str]) -> str:
     return "/".join(filter(None, map(os.environ.get, names)))
 
 

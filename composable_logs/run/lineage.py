@@ -10,7 +10,10 @@ from composable_logs.run.site import Site
 
 @dataclass(frozen=True)
 class Lineage:
-    """`logging.fork_from` with its `resume_epoch`. The parent may have been deleted since."""
+    """The parent and the `resume_epoch` that a job asks to fork from; all None if it does not.
+
+    The `id` is also None if the parent has been deleted since.
+    """
 
     path: str | None
     id: str | None

@@ -29,9 +29,10 @@ class RunInUse(LoggingError):
 
 
 class RunLock:
-    """A job's lock keeps out all others. A `visitor`'s only makes a job that starts wait for it.
+    """This process's lock on a run, taken at once and held until `release`.
 
-    A visitor is a process that takes appended records into the run. It does not make it look alive.
+    A job's lock keeps out all others. A `visitor` only takes appended records into the run: a job
+    that starts waits for it, and it does not make the run look alive.
     """
 
     def __init__(
@@ -99,13 +100,13 @@ class RunLock:
         )
 
 
-def is_locked(directory: Path, token: str | None = None) -> bool:
-    """Whether a job holds the lock; with a `token`, that job."""
+def is_locked(directory: Path) -> bool:
+    """Whether a job holds the lock."""
     with suppress(OSError):
-        if token is None and _job_has_flock(directory):
+        if _job_has_flock(directory):
             return True
         jobs = (claim for claim in claims_to(directory / FILE_NAME) if claim.role == "job")
-        return any(claim.seems_alive() for claim in jobs if token in (None, claim.token))
+        return any(claim.seems_alive() for claim in jobs)
     return False
 
 
@@ -137,11 +138,12 @@ def _take(own: Claim, meet: Callable[[Claim, Life], None]) -> Heartbeat:
             if all(claim.token == own.token for claim in claims_to(own.lock)):
                 return heartbeat
             heartbeat.end()
-        time.sleep(random.SystemRandom().uniform(0.02, 0.1))  # the program's own stays as it is
+        # Not `random.uniform`, which would move the program's own random state.
+        time.sleep(random.SystemRandom().uniform(0.02, 0.1))
 
 
 def _evict(dead: list[Claim]) -> None:
-    """One that was not dead after all finds its claim gone before it next writes."""
+    """Remove the claims. A holder that was only paused is given time to notice before it writes."""
     for claim in dead:
         claim.path.unlink(missing_ok=True)
     if not all(claim.is_void() for claim in dead):

@@ -108,7 +108,7 @@ class Manifest:
         return "interrupted" if status == "running" else status
 
     def attempt_status(self, number: int, directory: Path) -> Status:
-        """The same for one attempt, counted from 1."""
+        """As `true_status`, for one attempt, counted from 1."""
         status: Status = self.attempts[number - 1]["status"]
         is_alive = number == len(self.attempts) and is_locked(directory)
         return "interrupted" if status == "running" and not is_alive else status
@@ -155,7 +155,7 @@ class Manifest:
 
 
 def check_is_a_run(key: str, directory: Path) -> None:
-    """For the directory that the setting `key` names."""
+    """Raise unless the directory that the setting `key` names is a run."""
     if not (directory / FILE_NAME).is_file():
         inside = next(run_dirs(directory), None)
         hint = f". It holds runs, such as {inside}" if inside else ""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from composable_logs.core.errors import LoggingError, announce, warn
 from composable_logs.run import origin
-from composable_logs.run.comparison import compare, sure_differences
+from composable_logs.run.comparison import change_text, compare, sure_differences
 from composable_logs.run.job import Job
 from composable_logs.run.manifest import FILE_NAME, FORMAT_VERSION, Manifest, NewerFormatError
 from composable_logs.run.naming import is_named
@@ -50,7 +50,8 @@ def matching_run(
     ignore = settings.resume_ignore
     candidates = sorted(_candidates(root, experiment, job, settings, is_kin), key=order)
     near, taken = [], None
-    #: Those that differ in a telling part of a value: of another job of this sweep, or of none.
+    # Runs that differ only in a part of a volatile value. One that another job of this sweep has
+    # is never resumed; any other is, if there is no better.
     of_siblings: list[tuple[Path, dict[str, Any]]] = []
     in_doubt: list[_Candidate] = []
     for number, candidate in enumerate(candidates):
@@ -112,14 +113,17 @@ def _unless_misnamed(match: _Candidate, job: Job, settings: RunSettings) -> Path
 def _warn_of_the_nearest(
     directory: Path, changed: dict[str, Any], candidates: Sequence[_Candidate], job: Job
 ) -> None:
-    """Not when a sweep grows by a seed or a value. Ignoring that key would merge its runs."""
+    """Say why the most similar run is not resumed.
+
+    It is silent if a sweep only grows by a seed or a value, as the advice would merge its runs.
+    """
 
     def is_swept(key: str) -> bool:
         return len({one.differences[key] for one in candidates if key in one.differences}) > 1
 
     if any(_SEED.search(key) or (job.sweep and is_swept(key)) for key in changed):
         return
-    shown = [f"{key} ({c['from']!r} then, {c['to']!r} now)" for key, c in changed.items()][:8]
+    shown = [change_text(key, change) for key, change in changed.items()][:8]
     warn(
         f"starting a new run, because the nearest earlier one, {directory.name}, differs in "
         f"{', '.join(shown)}. If that is the same experiment, continue it with "

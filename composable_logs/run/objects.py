@@ -14,6 +14,7 @@ from composable_logs.core.tensors import as_array, is_tensor
 UNKNOWN = "(?)"
 _MOST_ELEMENTS = 1000
 _MOST_SHOWN_FIELDS = 10
+_DEEPEST_ATTRIBUTE = 6
 
 
 def digest(data: bytes) -> str:
@@ -21,7 +22,7 @@ def digest(data: bytes) -> str:
 
 
 def is_large_array(value: Any) -> bool:
-    """Also a small table, whose text would leave some of it out."""
+    """Whether it is stored as a hash. Even a small DataFrame is, as its text may omit cells."""
     if not hasattr(type(value), "__array__") or not hasattr(value, "shape"):
         return False
     if is_tensor(value) and (value.is_meta or value.is_sparse):
@@ -64,10 +65,10 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return {k: v for k, v in shared.items() if not k.startswith("_") and _is_data(v)} | own
 
 
-def numbers_in(value: Any, depth: int = 6) -> dict[str, Any]:
+def numbers_in(value: Any) -> dict[str, Any]:
     """The attributes that are numbers, also those of its attributes, as far as is quick."""
     found: dict[str, Any] = {}
-    waiting, room = [("", value, depth)], _MOST_ELEMENTS
+    waiting, room = [("", value, _DEEPEST_ATTRIBUTE)], _MOST_ELEMENTS
     while waiting and (room := room - 1):
         name, item, left = waiting.pop(0)
         if isinstance(item, int | float) and name:

@@ -7,11 +7,12 @@ import sys
 import traceback
 from typing import Any
 
+from composable_logs.core.text import as_text
 from composable_logs.run.job import Job
+from composable_logs.run.launch import SCHEDULERS
 from composable_logs.run.redact import Redactor
 from composable_logs.run.secrets import Secrets
 
-_JOB_IDS = {"SLURM_JOB_ID": "slurm", "PBS_JOBID": "pbs", "LSB_JOBID": "lsf"}
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 2000, 20_000
 
 
@@ -24,7 +25,7 @@ def user() -> str:
 
 def origin_of(job: Job, secrets: Secrets) -> dict[str, Any]:
     """What is known at once. The code takes longer, and is in `run.code`."""
-    jobs = (f"{name} {os.environ[key]}" for key, name in _JOB_IDS.items() if os.environ.get(key))
+    jobs = (f"{name} {job_id}" for key, name in SCHEDULERS.items() if (job_id := os.getenv(key)))
     return {
         "user": user(),
         "command": Redactor(secrets).command(job.command or sys.orig_argv),
@@ -49,5 +50,5 @@ def error_facts(error: BaseException, secrets: Secrets) -> dict[str, str]:
 
 def _shortened(text: str, limit: int, redactor: Redactor) -> str:
     """It is masked first, since a cut could part a secret from its key."""
-    text = redactor.text(text).encode(errors="backslashreplace").decode()
+    text = as_text(redactor.text(text))
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"

@@ -64,7 +64,7 @@ class Lines:
 
 
 class OutputLog:
-    """The file. If it cannot be written, the job's output still gets through."""
+    """`output.log`, masked and limited in size. An error in writing it is ignored."""
 
     def __init__(self, path: Path, redactor: Redactor) -> None:
         self._path, self._redactor = path, redactor
@@ -88,7 +88,7 @@ class OutputLog:
 
 
 class Copier:
-    """Reads each stream until all its writers have gone."""
+    """The loop that passes each stream on and into the log, until all its writers have gone."""
 
     def __init__(self, job: socket.socket, targets: dict[int, int]) -> None:
         """`targets` has where each stream went before, or -1 if it is only for the file."""

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import hashlib
 import json
 import re
 import sys
@@ -73,13 +72,12 @@ class _Plain:
         if not isinstance(value, str) and " at 0x" in text:  # an address differs at each launch
             return self._object(value, key, objects.name_of(value))
         text = self._secrets.mask_text(text)
-        # A text that is meant for people need not tell two objects apart.
+        # With a `str` of its own and no `repr`, its text may be alike for two that differ.
         is_informal = not isinstance(value, str) and " at 0x" in repr(value)
         if self._digests is not None and not is_informal:
             attributes = self._digests.get(key, "") + repr(objects.numbers_in(value))
-            self._digests |= (
-                {key: objects.digest(attributes.encode())} if attributes != "{}" else {}
-            )
+            if attributes != "{}":
+                self._digests[key] = objects.digest(attributes.encode())
         return self._object(value, key, text) if is_informal else text
 
     def _object(self, value: Any, key: str, name: str) -> str:
@@ -174,7 +172,7 @@ def differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
 
 
 def fingerprint(flat: Mapping[str, Any]) -> str:
-    return hashlib.sha256(_canonical(flat).encode()).hexdigest()[:16]
+    return objects.digest(_canonical(flat).encode())
 
 
 def _canonical(value: Any) -> str:

@@ -26,7 +26,7 @@ _NO_SECRET = re.compile(r"\$[{A-Z]|[={]|(?i:none|null|true|false|str|bytes|\?\?\
 
 
 class Redactor:
-    """Masks what has a secret's key, as in params, and the known values wherever they stand."""
+    """A masker of free text. It hides what follows a secret's key, and the known `values`."""
 
     def __init__(self, secrets: Secrets, values: Sequence[str] | None = None) -> None:
         self._secrets = secrets

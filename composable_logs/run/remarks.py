@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from composable_logs.core.errors import announce, warn
-from composable_logs.run.comparison import Comparison
+from composable_logs.run.comparison import Comparison, change_text
 from composable_logs.run.job import Job
 from composable_logs.run.params import flat_params, is_ignored, is_stand_in
 from composable_logs.run.secrets import MASK, Secrets
@@ -52,7 +52,7 @@ def on_resuming(name: str, comparison: Comparison) -> None:
 
 def on_telling_parts(name: str, changed: Mapping[str, Mapping[str, Any]]) -> None:
     if changed:
-        shown = (f"{key} ({c['from']!r} then, {c['to']!r} now)" for key, c in changed.items())
+        shown = (change_text(key, change) for key, change in changed.items())
         warn(
             f"{name} is resumed with another {', '.join(shown)}, as a value with ${{now:}} or "
             "${hydra:} in it counts by its unresolved text. If this is another experiment, put "
@@ -68,11 +68,11 @@ def on_trainer_params(
 ) -> None:
     """For params from `log_params` that differ from an earlier attempt's.
 
-    One that has only followed a param of the app is no news.
+    One that has changed just as a param of the app has is taken for a copy of it, and not named.
     """
     of_app = [change for key, change in all_changed.items() if key not in changed]
     unexplained = [
-        f"{key} ({change['from']!r:.60} then, {change['to']!r:.60} now)"
+        change_text(key, change, 60)
         for key, change in sorted(changed.items())
         if change not in of_app and not is_ignored(key, [*ignore, *_DIFFER_BY_THEMSELVES])
     ]

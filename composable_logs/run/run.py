@@ -13,14 +13,14 @@ from typing import Any
 from composable_logs.core.backend import RunInfo, Status
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.fence import Fence
-from composable_logs.run import remarks
+from composable_logs.run import lock, remarks
 from composable_logs.run.comparison import compare
 from composable_logs.run.job import Job
 from composable_logs.run.joining import Seat, clear_seats, purpose
 from composable_logs.run.launch import Launch
 from composable_logs.run.lineage import Lineage
 from composable_logs.run.lock import RunLock
-from composable_logs.run.manifest import FORMAT_VERSION, Manifest
+from composable_logs.run.manifest import FILE_NAME, FORMAT_VERSION, Manifest
 from composable_logs.run.match import matching_run
 from composable_logs.run.naming import claim, run_name
 from composable_logs.run.origin import origin_of
@@ -41,7 +41,10 @@ _OF_THE_EXPERIMENT = (
 
 
 class Run:
-    """Rank 0 holds the lock and writes `run.json`. Other ranks only have a copy to read."""
+    """The run that this process writes: its directory, its `run.json` and its lock.
+
+    Rank 0 holds the lock and writes the file. Other ranks only have a copy of it to read.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Run:
         seat: Seat | None,
         find_parent: Callable[[], dict[str, Any] | None] = lambda: None,
     ) -> None:
-        """Rank 0 has no `seat`.
+        """Claim a new run or resume one, or with a `seat`, join that of rank 0.
 
         `find_parent` gives the `parent` of a new run, before anything is made for it.
         """
@@ -96,21 +99,35 @@ class Run:
         self.fence = self._lock.fence
         try:
             site.arrive(self.dir)
-            changed = self._resume(other_roots) if given else self._create(experiment, parent)
-            self._begin(self._lock.token, changed)
-            if not given:
+            if given:
+                self._begin(self._lock.token, self._resume(other_roots))
+            else:
+                self._create(experiment, parent)
+                self._begin(self._lock.token, {})
                 self.attempt["asked_name"] = name
         except BaseException:
             site.leave()
             self.release()
             raise
 
-    def _create(self, experiment: str, parent: dict[str, Any] | None) -> dict[str, Any]:
-        job, names = self.job, (uuid.uuid4().hex, self.dir.name, experiment)
-        self.manifest = run = Manifest(FORMAT_VERSION, *names, "running", time.time(), "", {}, "")
-        run.params, run.volatile_params, run.parent = dict(job.params), job.volatile, parent
-        run.overrides, run.choices, run.sweep = job.overrides, job.choices, job.sweep
-        return {}
+    def _create(self, experiment: str, parent: dict[str, Any] | None) -> None:
+        job = self.job
+        self.manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            id=uuid.uuid4().hex,
+            name=self.dir.name,
+            experiment_name=experiment,
+            status="running",
+            created=time.time(),
+            dir=str(self.dir),
+            params=dict(job.params),
+            fingerprint="",  # `_begin` sets it
+            volatile_params=job.volatile,
+            overrides=job.overrides,
+            choices=job.choices,
+            sweep=job.sweep,
+            parent=parent,
+        )
 
     def _resume(self, other_roots: Sequence[Path]) -> dict[str, Any]:
         """Returns the params that have changed."""
@@ -135,6 +152,7 @@ class Run:
         return changed
 
     def _begin(self, holder: str, changed: dict[str, Any]) -> None:
+        """Add this launch to the run's attempts."""
         run, job, settings = self.manifest, self.job, self._settings
         run.status, run.dir = "running", str(self.dir)
         if job.params or not run.fingerprint:
@@ -178,7 +196,7 @@ class Run:
 
     @property
     def stored(self) -> Manifest:
-        """As `run.json` is to be."""
+        """What to write to `run.json`. An idle attempt leaves the params as it found them."""
         return replace(self.manifest, **self._as_found)
 
     def take_over(self) -> None:
@@ -219,7 +237,7 @@ class Run:
     def save(self) -> None:
         if self._lock:
             # In the place of a run that was moved, this would make a second one with the same id.
-            if not any((self.dir / name).exists() for name in (".lock", "run.json")):
+            if not any((self.dir / name).exists() for name in (lock.FILE_NAME, FILE_NAME)):
                 raise FileNotFoundError(f"{self.dir} was moved or deleted")
             self.attempt["alive"] = time.time()
             self.stored.write(self.dir)

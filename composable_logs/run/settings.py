@@ -44,7 +44,7 @@ RUN_SCHEMA = get_type_hints(RunOptions)
 
 @dataclass(frozen=True)
 class RunSettings:
-    """The same keys, with their defaults."""
+    """The values of the keys in `RunOptions`, with their defaults."""
 
     experiment_name: str | None = None
     run_name: str | None = None

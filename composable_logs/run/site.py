@@ -25,7 +25,7 @@ class Site:
         return self.root
 
     def find(self, path: PathText) -> Path:
-        """The same for a path that a setting gives. There may be no run there."""
+        """The local directory for a path that a setting gives. There may be no run there."""
         return self.launch_dir / Path(path).expanduser()
 
     def named(self, key: str, path: PathText) -> Path:
@@ -34,7 +34,7 @@ class Site:
         return directory
 
     def name_of(self, found: Path) -> str:
-        """By which another launch finds the same run."""
+        """The path or address by which another launch finds the same run."""
         return str(found.resolve())
 
     def claim(self, name: str, other_roots: Sequence[Path]) -> Path:
@@ -46,7 +46,7 @@ class Site:
         return found
 
     def arrive(self, directory: Path) -> None:
-        """Rank 0 has locked that place. Afterwards it has the run, and all of it is there."""
+        """Called once rank 0 has locked its place, to bring the whole run there."""
 
     def join(self, found: Path, run: Manifest, rank: int) -> Path:
         """Where a further rank works, with all that it needs there."""

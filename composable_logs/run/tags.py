@@ -18,7 +18,7 @@ _LONGEST_TAG = 100
 
 @dataclass
 class Tags:
-    """The contents of the file."""
+    """A run's tags and its note, as in `tags.json`."""
 
     tags: list[str] = field(default_factory=list)
     note: str | None = None
