@@ -8,7 +8,7 @@ from composable_logs.adapters.protocols import LoggerAdapter, LoggerAdapterFacto
 
 
 class CombineAdapter:
-    """Passes every call on to several adapters, in order."""
+    """An adapter that passes every call on to each of `adapters`, in order."""
 
     def __init__(self, adapters: Sequence[LoggerAdapter]) -> None:
         self._adapters = list(adapters)
@@ -44,10 +44,13 @@ class CombineAdapter:
 
 
 class CombineAdapterFactory:
+    """A factory of a `CombineAdapter`, with an adapter from each of `adapter_factories`."""
+
     def __init__(self, adapter_factories: Sequence[LoggerAdapterFactory]) -> None:
         self._factories = list(adapter_factories)
 
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> CombineAdapter:
+        """Call each factory with these arguments, and return their adapters as one."""
         return CombineAdapter(
             [
                 factory.create(algo, experiment_name, n_steps_per_epoch)
@@ -57,12 +60,15 @@ class CombineAdapterFactory:
 
 
 class NoopAdapter(CombineAdapter):
-    """Does nothing, and is a base for adapters that need only some of the calls."""
+    """An adapter that does nothing. Subclass it to write one that needs only some of the calls."""
 
     def __init__(self) -> None:
         super().__init__([])
 
 
 class NoopAdapterFactory:
+    """A factory of a `NoopAdapter`, for a training that is to store nothing."""
+
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> NoopAdapter:
+        """Return a new adapter. The arguments are ignored."""
         return NoopAdapter()

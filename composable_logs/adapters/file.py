@@ -14,7 +14,11 @@ from composable_logs.run.params import plain_params
 
 
 class FileAdapter(NoopAdapter):
-    """Writes `params.json`, a CSV a metric, gradient statistics and models into `logdir`."""
+    """An adapter that writes d3rlpy's files into the directory `logdir`.
+
+    Those are `params.json`, a CSV file for each metric, statistics of the gradients of `algo`, and
+    the saved models.
+    """
 
     def __init__(self, algo: Any, logdir: PathText) -> None:
         super().__init__()
@@ -27,6 +31,7 @@ class FileAdapter(NoopAdapter):
 
     @property
     def logdir(self) -> str:
+        """The directory, as it was given."""
         return self._logdir
 
     def write_params(self, params: dict[str, Any]) -> None:
@@ -53,11 +58,12 @@ class FileAdapter(NoopAdapter):
 
 
 class FileAdapterFactory:
-    """Makes a `FileAdapter` for `<root_dir>/<experiment_name>`."""
+    """A factory of a `FileAdapter` that writes into `<root_dir>/<experiment_name>`."""
 
     def __init__(self, root_dir: PathText = "d3rlpy_logs") -> None:
         local_path("root_dir", root_dir)
         self._root_dir = root_dir
 
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> FileAdapter:
+        """Make the directory, and return an adapter that writes there."""
         return FileAdapter(algo, os.path.join(self._root_dir, experiment_name))

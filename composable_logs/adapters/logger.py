@@ -24,6 +24,8 @@ class _Log:
         return getattr(structlog.get_logger("composable_logs").bind(**self._set_context), method)
 
 
+#: The structlog logger through which `D3RLPyLogger` prints, as in `LOG.info("text", key=1)`. It
+#: follows the app's own structlog configuration.
 LOG: Any = _Log()
 
 
@@ -37,12 +39,16 @@ def _shown(value: Any) -> Any:
 
 
 def set_log_context(**kwargs: Any) -> None:
-    """Add these keys to every later line of `LOG`."""
+    """Add these keys and values to every later line of `LOG`."""
     LOG._set_context.update(kwargs)
 
 
 class D3RLPyLogger:
-    """Buffers metrics, and writes their means at each `commit`."""
+    """d3rlpy's logger: it collects metrics, and hands their means to an adapter at each `commit`.
+
+    `adapter_factory` makes that adapter from `algo`, `experiment_name` and `n_steps_per_epoch`.
+    With `with_timestamp`, the time is added to the name.
+    """
 
     def __init__(
         self,
@@ -59,17 +65,20 @@ class D3RLPyLogger:
 
     @property
     def adapter(self) -> LoggerAdapter:
+        """The adapter that the factory has made."""
         return self._adapter
 
     def add_params(self, params: dict[str, Any]) -> None:
+        """Hand the params to the adapter, and print them with secrets masked."""
         self._adapter.write_params(params)
         LOG.info("Parameters", params=_shown(plain_params(params)))
 
     def add_metric(self, name: str, value: float) -> None:
+        """Add a value to those that the next `commit` averages under `name`."""
         self._buffer[name].append(float(value))
 
     def commit(self, epoch: int, step: int) -> dict[str, float]:
-        """Write and return the means. The buffer is empty afterwards, whatever happens."""
+        """Write, print and return the mean of each metric since the last commit, by name."""
         means = {name: sum(values) / len(values) for name, values in self._buffer.items()}
         self._buffer.clear()
         self._adapter.before_write_metric(epoch, step)
@@ -91,7 +100,9 @@ class D3RLPyLogger:
             self.add_metric(f"time_{name}", time.perf_counter() - began)
 
     def save_model(self, epoch: int, algo: Any) -> None:
+        """Have the adapter save the algorithm."""
         self._adapter.save_model(epoch, algo)
 
     def close(self) -> None:
+        """Close the adapter. Values that were not committed are dropped."""
         self._adapter.close()

@@ -15,7 +15,11 @@ from composable_logs.run.params import plain_params
 
 
 class TensorboardAdapter(NoopAdapter):
-    """Writes scalars by epoch, params and gradient histograms into one run. It saves no models."""
+    """An adapter that writes a TensorBoard run into `<root_dir>/runs/<experiment_name>`.
+
+    It has the params, the metrics by epoch and, given an `algo`, histograms of its gradients. It
+    saves no models.
+    """
 
     def __init__(self, root_dir: PathText, experiment_name: str, algo: Any = None) -> None:
         super().__init__()
@@ -41,7 +45,7 @@ class TensorboardAdapter(NoopAdapter):
 
 
 class TensorboardAdapterFactory:
-    """Makes a `TensorboardAdapter` for `<root_dir>/runs/<experiment_name>`."""
+    """A factory of a `TensorboardAdapter` that writes into `<root_dir>/runs/<experiment_name>`."""
 
     def __init__(self, root_dir: PathText = "tensorboard_logs") -> None:
         self._root_dir = local_path("root_dir", root_dir)
@@ -49,7 +53,7 @@ class TensorboardAdapterFactory:
     def create(
         self, algo: Any = None, experiment_name: str | None = None, n_steps_per_epoch: int = 0
     ) -> TensorboardAdapter:
-        """Also takes the older form, `create(experiment_name)`."""
+        """Return a new adapter. It also takes the older form, `create(experiment_name)`."""
         if experiment_name is None:
             algo, experiment_name = None, algo
         return TensorboardAdapter(self._root_dir, experiment_name, algo)

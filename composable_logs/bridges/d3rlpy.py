@@ -33,7 +33,10 @@ class Manager(Protocol):
 
 
 class AdapterFactory:
-    """Every `fit` counts from zero. Here each goes on from the restored state, or the last fit."""
+    """A manager as d3rlpy's `logger_adapter`.
+
+    Every `fit` counts from zero. Here each goes on from the restored state, or from the last fit.
+    """
 
     def __init__(
         self, manager: Manager, attempt: Callable[[], Attempt], mark: Callable[[], Mark | None]

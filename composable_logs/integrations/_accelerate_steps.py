@@ -5,7 +5,7 @@ from composable_logs.integrations._accelerate_folders import Note
 
 
 class Steps:
-    """Counts for records without a step, and says on which side of a checkpoint each record lies.
+    """A loop's step counter, which also says on which side of a checkpoint each record lies.
 
     A loop may log one metric by step and another by epoch, so a low step alone does not put a
     record before a checkpoint. It must also be logged before training goes on. A loop may save a

@@ -10,17 +10,14 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 from composable_logs.attempt.appending import CANNOT_SAVE
 from composable_logs.bucket.stand_ins import fetch_if_stand_in
 from composable_logs.core import disk, fence
-from composable_logs.core.errors import ConfigError, LoggingError, Warnings, suggest, warn
+from composable_logs.core.errors import ConfigError, LoggingError
 from composable_logs.core.mark import Counters
 from composable_logs.core.options import PathText
 from composable_logs.core.schema import checked
-from composable_logs.integrations._following import run_of
-from composable_logs.journal.chain import Known
-from composable_logs.journal.history import DIR_NAME, History, Scanner
+from composable_logs.integrations._best import BestSoFar
+from composable_logs.integrations._following import is_appending, run_of
 from composable_logs.manager.manager import LoggerManager
-from composable_logs.restore.best import Scored, Scores
 from composable_logs.run.launch import Launch
-from composable_logs.run.manifest import FILE_NAME, Manifest
 
 Mode: TypeAlias = Literal["max", "min"]
 #: The suffix of a checkpoint that is a directory.
@@ -38,7 +35,7 @@ def restored_file(manager: LoggerManager) -> Path | None:
 
 
 class CheckpointFiles:
-    """A file or directory a mark, named after its counters. The last few and the best stay."""
+    """A run's checkpoints, named after their counters. The last few and the best are kept."""
 
     def __init__(
         self,
@@ -57,7 +54,7 @@ class CheckpointFiles:
             )
         self._manager, self._suffix, self._keep = manager, suffix, keep
         self._root = None if root_dir is None else Path(root_dir).expanduser().absolute()
-        self._best = None if best is None else _BestSoFar(manager, best, mode)
+        self._best = None if best is None else BestSoFar(manager, best, mode)
 
     def best_path(self) -> str | None:
         if (best := self._best_so_far()) is None:
@@ -71,16 +68,16 @@ class CheckpointFiles:
         best = self._best_so_far()
         return best is not None and best.metric in values and best.is_beaten_by(values[best.metric])
 
-    def _best_so_far(self) -> "_BestSoFar | None":
+    def _best_so_far(self) -> BestSoFar | None:
         """With no metric of its own it goes by the run's, so that no resume deletes the best."""
         if self._best is None and (rule := self._manager._open().best_rule()):
-            self._best = _BestSoFar(self._manager, rule["metric"], rule["mode"])
+            self._best = BestSoFar(self._manager, rule["metric"], rule["mode"])
         return self._best
 
     def path_for(self, counters: Counters) -> Path | None:
         """Where a checkpoint's file goes; None if there is no run to hold it."""
         manager = self._manager
-        if manager._settings.append_to:
+        if is_appending(manager):
             raise LoggingError(CANNOT_SAVE)
         if not manager.loggers and not self._root:
             return None
@@ -189,55 +186,3 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(path.with_name(f".{path.name}.old")), ignore_errors=True)
     else:
         path.unlink()
-
-
-class _BestSoFar:
-    """Follows the journal, so that finding the best checkpoint reads each record once."""
-
-    def __init__(self, manager: LoggerManager, metric: str, mode: str) -> None:
-        self._manager, self.metric, self._mode = manager, metric, mode
-        self._scanner: Scanner | None = None
-        self._scores, self._rewind = Scores(metric, mode), 0
-        self._warnings = Warnings()
-
-    def declare(self) -> None:
-        attempt, rule = self._manager._ready(), {"metric": self.metric, "mode": self._mode}
-        if (before := attempt.best_rule()) != rule:
-            attempt.note_best(rule)
-            if before:
-                warn(
-                    f"the best checkpoint is now that with the {self._mode} {self.metric}. The "
-                    f"one with the {before['mode']} {before['metric']} is no longer kept"
-                )
-
-    def is_beaten_by(self, value: float) -> bool:
-        found, sign = self._find(), 1 if self._mode == "max" else -1
-        return found is None or bool(sign * value > sign * found.value)
-
-    def file(self, *, expected: bool = False) -> Path | None:
-        """With `expected`, a warning says so if there is none."""
-        if (found := self._find()) is None and expected:
-            is_logged = self.metric in self._scores.names
-            self._warnings.once(
-                f"no checkpoint has a value of {self.metric!r} so far, so old ones are deleted and "
-                "none is kept as the best. "
-                + ("Log it more often" if is_logged else suggest(self.metric, self._scores.names)),
-                "no value",
-            )
-        return found.mark.file(self._manager.run_dir) if found else None
-
-    def _find(self) -> Scored | None:
-        if not ((run_dir := self._manager.run_dir) / FILE_NAME).is_file():
-            return None
-        self._read_on(run := Manifest.read(run_dir), run_dir)
-        return self._scores.best(run_dir, run.fork_mark)
-
-    def _read_on(self, run: Manifest, run_dir: Path) -> None:
-        entries = self._scanner.new_entries() if self._scanner else []
-        if self._scanner is None or any(entry.head.rewind != self._rewind for entry in entries):
-            known = Known(run.journal_end, run.journal_segments)
-            self._scanner = Scanner(run_dir / DIR_NAME, 0, known)
-            history = History(run_dir / DIR_NAME, self._scanner.new_entries())
-            self._scores, self._rewind = Scores(self.metric, self._mode), history.rewind
-            entries = history.entries
-        self._scores.read(entries)

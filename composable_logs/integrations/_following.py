@@ -33,7 +33,7 @@ def is_first_training(manager: LoggerManager) -> bool:
 
 
 def run_of(manager: LoggerManager) -> Run | None:
-    """Also for a manager inside another, and for a rank that writes nothing."""
+    """Its run, also for a manager inside another, and for a rank that writes nothing."""
     owner = manager._outermost()
     return owner._open().run or owner._followed
 
@@ -51,7 +51,7 @@ def carries_on_after_a_kill(manager: LoggerManager) -> bool:
 
 
 def restored_mark(manager: LoggerManager) -> Mark | None:
-    """The one with which this attempt began. It is the same on every rank."""
+    """The mark at which this attempt began. It is the same on every rank."""
     run = run_of(manager)
     facts = run and run.attempt.get("restored")
     return Mark.from_json(facts) if facts else None
@@ -74,7 +74,7 @@ def is_in_a_bucket(manager: LoggerManager) -> bool:
 
 
 def have_at_hand(manager: LoggerManager, path: PathText | None) -> None:
-    """A checkpoint that the trainer may load by itself. After a move it is only in the bucket."""
+    """Download a checkpoint that the trainer may load by itself, if it is only in the bucket."""
     if path and StandIn.at(Path(path)):
         fetch_if_stand_in(path, manager.run_dir)
 
@@ -133,7 +133,7 @@ def log_at_next_step(manager: LoggerManager, data: Any) -> None:
 
 
 def repeat_mark(manager: LoggerManager) -> Mark | None:
-    """A place to `go_back` to, between two trainings. It names the checkpoint of the last mark.
+    """Set a mark to `go_back` to, between two trainings. It names the last mark's checkpoint.
 
     It has no step, as the next training may count from zero and none of that belongs to it.
     """
@@ -148,7 +148,7 @@ def repeat_mark(manager: LoggerManager) -> Mark | None:
 
 
 def go_back(manager: LoggerManager, beginning: Mark | None) -> None:
-    """To this very mark. With none, the run starts again from zero."""
+    """Rewind to this very mark. With none, the run starts again from zero."""
     attempt = manager._ready()
     with attempt.recorder.call("resume_at"):
         attempt.checkpoints.return_to(beginning)
@@ -164,10 +164,10 @@ def mark(manager: LoggerManager, progress: Progress, path: str | None) -> None:
 
 
 def mark_end(manager: LoggerManager, progress: Progress) -> None:
-    """An attempt that only evaluates goes back to the newest mark, which must be past all training.
+    """Mark the end of a training, so that a later attempt which only evaluates keeps all of it.
 
-    It names the last checkpoint that is still there, however old: a trainer that loads it says
-    where it really is.
+    The mark names the last checkpoint that is still there, however old. A trainer that loads that
+    one tells its true counters, and the logs then go back to those.
     """
     path, last, run = manager.checkpoint_path, manager._mark(), manager._ready().run
     if run and last and is_gone(run.dir, last):

@@ -25,6 +25,7 @@ from composable_logs.integrations._following import is_in_a_bucket, run_of
 from composable_logs.integrations._roll_call import in_a_group
 from composable_logs.manager.manager import LoggerManager
 from composable_logs.run.heartbeat import Claim, Heartbeat, Life, Watch, claims_to
+from composable_logs.run.joining import SEATS_DIR
 from composable_logs.run.launch import Launch
 from composable_logs.run.run import Run
 
@@ -36,8 +37,8 @@ _QUICK_SECS = 0.5
 
 
 def _box(run: Run) -> Path:
-    """Among the ranks' seats, which the next attempt clears away."""
-    return run.dir / ".ranks" / f"states-{len(run.manifest.attempts)}"
+    """The folder for the parts. It is among the ranks' seats, which the next attempt clears."""
+    return run.dir / SEATS_DIR / f"states-{len(run.manifest.attempts)}"
 
 
 def _part(box: Path, label: object, counters: Counters, rank: int) -> Path:
@@ -50,7 +51,7 @@ def _tag(label: object) -> str:
 
 
 class Giver:
-    """The side of a rank other than 0. A heartbeat tells a dead rank from a busy one."""
+    """The side of a rank other than 0. Its heartbeat lets rank 0 tell dead from busy."""
 
     def __init__(self, manager: LoggerManager, run: Run) -> None:
         self._box, self._rank = _box(run), run.rank
@@ -68,7 +69,7 @@ class Giver:
 def _leave(name: Path, heartbeat: Heartbeat) -> None:
     if heartbeat.claim.pid == os.getpid():  # and not a forked worker
         error = sys.exception() or getattr(sys, "last_value", None)
-        is_finished = status_after(error, signalled=False) == "finished"
+        is_finished = status_after(error) == "finished"
         with suppress(OSError):  # the next attempt has cleared the place
             name.with_suffix(".finished" if is_finished else ".failed").touch()
         heartbeat.end()
@@ -146,6 +147,7 @@ class Collector:
         return Life.DEAD if name.with_suffix(".failed").exists() else life
 
     def _is_over(self, rank: int, life: Life | None, waited: float) -> bool:
+        """Whether to stop waiting. A rank that may be dead is waited for until that is known."""
         patience, stale = self._settings.patience_secs, self._settings.stale_secs
         limit = max(patience, stale) if rank in self._savers else patience
         return waited > limit and life in (None, Life.ALIVE)

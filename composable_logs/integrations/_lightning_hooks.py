@@ -22,7 +22,7 @@ from composable_logs.integrations._following import (
     restored_mark,
     start_at,
 )
-from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
+from composable_logs.integrations._optimizers import starting_rates, warn_of_old_rates
 from composable_logs.manager.manager import LoggerManager
 
 #: Our entry in Lightning's checkpoints.
@@ -55,7 +55,7 @@ class Hooks(Callback):
         self._evaluated, self._is_resumed = None, False
 
     def follow(self, trainer: Trainer) -> None:
-        """Every way to save ends in `save_checkpoint`, and no hook is told the path or the end."""
+        """Wrap its `save_checkpoint`, as no hook is told a save's path or when it has ended."""
         self.trainer = trainer
         if trainer not in self._followed:
             self._followed.add(trainer)
@@ -111,9 +111,10 @@ class Hooks(Callback):
             self._stop_if_done(trainer, checkpoint)
 
     def _stop_if_done(self, trainer: Trainer, checkpoint: dict[str, Any]) -> None:
-        """Lightning would train again: it forgets an early stop, and may only have saved its best.
+        """Keep a fit that had ended from training again.
 
-        Only rank 0 knows how the run had ended.
+        Lightning forgets an early stop, and its last checkpoint may only be its best. The ranks
+        agree on the answer, as only rank 0 knows how the run had ended.
         """
         manager, stops = self._manager, _epochs_of_early_stops(checkpoint)
         if stops or _fit_had_ended_after(checkpoint, trainer, restored_mark(manager)):
@@ -140,11 +141,8 @@ class Hooks(Callback):
         if self._rates_are_checked:  # only now, as the module's own hooks come after ours
             return
         self._rates_are_checked = True
-        groups = [
-            g for optimizer in trainer.optimizers for g in settings_of(optimizer.param_groups)
-        ]
         remedy = "For the new one, set it in the optimiser's groups in the module's on_train_start"
-        warn_of_old_rates(self._manager, [group.get("lr") for group in groups], remedy)
+        warn_of_old_rates(self._manager, starting_rates(trainer.optimizers), remedy)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mark_end(self._manager, _progress(trainer))
@@ -184,7 +182,7 @@ def _epochs_of_early_stops(checkpoint: dict[str, Any]) -> set[int]:
 
 
 def _fit_had_ended_after(checkpoint: dict[str, Any], trainer: Trainer, end: Mark | None) -> bool:
-    """For a finished job. With no early stopping and its limits not reached, it had only paused."""
+    """Whether the fit went on past the checkpoint to its `end`, by early stopping or a limit."""
     if end is None or end.gradient_step <= checkpoint["global_step"]:
         return False
     limits = (trainer.max_epochs or -1, end.epoch), (trainer.max_steps, end.gradient_step)

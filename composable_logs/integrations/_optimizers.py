@@ -14,13 +14,19 @@ Settings: TypeAlias = list[dict[str, Any]]
 
 
 def settings_of(groups: Iterable[Mapping[str, Any]]) -> Settings:
-    """A scheduler moves `lr`, so that is given as it was at the start."""
+    """Each group's settings. A scheduler moves `lr`, so that is given as it was at the start."""
     found = []
     for group in groups:
         group = {**group, "lr": group.get("initial_lr", group.get("lr"))}
         plain = {key: _plain(value) for key, value in group.items() if key != "initial_lr"}
         found.append({key: value for key, value in plain.items() if value is not None})
     return found
+
+
+def starting_rates(optimizers: Iterable[Any]) -> list[Any]:
+    """The learning rate of each group of parameters, before any scheduler has moved it."""
+    groups = (group for one in optimizers for group in getattr(one, "param_groups", ()))
+    return [settings.get("lr") for settings in settings_of(groups)]
 
 
 def _plain(value: Any) -> float | tuple[float, ...] | None:
@@ -52,7 +58,7 @@ def found_in(item: Any, kind: type, depth: int = 4) -> list[Any]:
 
 
 def warn_of_old_rates(manager: LoggerManager, in_use: Iterable[Any], remedy: str) -> None:
-    """If a param has a new learning rate, and what was loaded from the checkpoint has the old."""
+    """Warn if a param has a new learning rate, and the checkpoint has put the old `in_use`."""
     run, rates = manager._open().run, list(in_use)
     if run is None:
         return

@@ -31,7 +31,7 @@ _FIELDS: dict[type, list[str]] = {
 
 
 class LiveState:
-    """Is pickled as a plain dict of the training's state at that moment.
+    """An attribute of the model that is pickled as a dict of the training's state at that moment.
 
     So it is in every `model.save`, also in those of `EvalCallback` and `CheckpointCallback`.
     """

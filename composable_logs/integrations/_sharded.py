@@ -39,7 +39,7 @@ def meet_to_save(counters: Counters) -> None:
 
 
 def meet_to_restore(path: Path | None) -> None:
-    """Parts of two checkpoints would make a model that never was."""
+    """Raise unless all ranks load the same checkpoint. Parts of two would make a false model."""
     _meet("restore", "Every rank must restore a sharded model", math.inf)
     chosen = on_each_rank(lambda: path and path.resolve())
     if len({one and one.parts[-3:] for one in chosen}) > 1:  # nodes may mount the root apart
@@ -143,7 +143,7 @@ def _new_key(place: Place, ranks: tuple[int, ...] | None, taken: dict[str, Any])
 
 
 class DirectoryReader:
-    """Reads one rank's share of such a directory, for any number of ranks and with no group."""
+    """One rank's reader of such a directory. It needs no group, nor as many ranks as saved it."""
 
     def __init__(self, directory: Path, rank: int) -> None:
         self._dir = directory
@@ -198,7 +198,7 @@ class DirectoryReader:
 
 
 class _MetadataUnpickler(pickle.Unpickler):
-    """Builds the plain classes of torch's `.metadata` and nothing else, unlike torch's reader."""
+    """An unpickler that builds only the plain classes of `.metadata`, unlike torch's own."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):

@@ -17,7 +17,7 @@ _MOST_OWN_BYTES = 2**24
 
 
 class FileReader:
-    """Reads a checkpoint that is one file, for one rank."""
+    """One rank's reader of a checkpoint that is one file."""
 
     def __init__(self, path: Path, rank: int) -> None:
         self._path, self._rank = path, rank

@@ -21,18 +21,19 @@ def image(data: Any, dataformats: str) -> Image:
     order = [axes.index(axis) for axis in "HNWC" if axis in axes]
     if not len(order) == len(axes) == len(shape) or not {"H", "W"} <= set(axes):
         raise ValueError(f"an image of shape {shape} does not fit dataformats={dataformats!r}")
-    data = data.permute(order) if is_tensor(data) else as_array(data).transpose(order)
+    data = _transposed(data, order)
     if "N" in axes:
         data = data.reshape(data.shape[0], -1, *data.shape[3:])
     return Image(data)
 
 
 def video(frames: Any, fps: float) -> Video:
-    """Of batch x frames x channels x height x width, whose width may well be 1, 3 or 4."""
-    if np.ndim(frames) == 5:
-        order = 0, 1, 3, 4, 2
-        frames = frames.permute(order) if is_tensor(frames) else as_array(frames).transpose(order)
-    return Video(frames, fps)
+    """Five axes are batch, frames, channels, height and width, even if the width is 1, 3 or 4."""
+    return Video(_transposed(frames, [0, 1, 3, 4, 2]) if np.ndim(frames) == 5 else frames, fps)
+
+
+def _transposed(data: Any, order: list[int]) -> Any:
+    return data.permute(order) if is_tensor(data) else as_array(data).transpose(order)
 
 
 def close_figure(figure: Any) -> None:
@@ -44,7 +45,8 @@ def close_figure(figure: Any) -> None:
 class Summaries:
     """The calls of a `SummaryWriter`, with its argument names.
 
-    Those that have no counterpart here are those of the tensorboardX writer that `other` gives.
+    Each logs one value under its `tag` at `global_step`. The calls for which we have no type of
+    value, such as `add_graph`, go to the tensorboardX writer that `other` gives.
     """
 
     def __init__(
@@ -58,26 +60,30 @@ class Summaries:
         return lambda *arguments, **options: getattr(self._other(), name)(*arguments, **options)
 
     def add_scalar(self, tag: str, scalar_value: Any, global_step: int | None = None) -> None:
+        """Log a number."""
         self._log({tag: scalar_value}, global_step)
 
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: int | None = None
     ) -> None:
+        """Log several numbers, each as `<main_tag>/<tag>`."""
         self._log({main_tag: tag_scalar_dict}, global_step)
 
     def add_text(self, tag: str, text_string: str, global_step: int | None = None) -> None:
+        """Log a text."""
         self._log({tag: Text(text_string)}, global_step)
 
     def add_histogram(
         self, tag: str, values: Any, global_step: int | None = None, bins: object = None
     ) -> None:
-        """`bins` counts only if it is a number."""
+        """Log a histogram of `values`. `bins` counts only if it is a number."""
         histogram = Histogram(values, bins) if isinstance(bins, int) else Histogram(values)
         self._log({tag: histogram}, global_step)
 
     def add_image(
         self, tag: str, img_tensor: Any, global_step: int | None = None, *, dataformats: str = "CHW"
     ) -> None:
+        """Log an image, whose axes are in the order of `dataformats`."""
         self._log({tag: image(img_tensor, dataformats)}, global_step)
 
     def add_images(
@@ -88,21 +94,25 @@ class Summaries:
         *,
         dataformats: str = "NCHW",
     ) -> None:
+        """Log a batch of images as one, side by side."""
         self.add_image(tag, img_tensor, global_step, dataformats=dataformats)
 
     def add_video(
         self, tag: str, vid_tensor: Any, global_step: int | None = None, fps: float = 4
     ) -> None:
+        """Log a clip of batch x frames x channels x height x width."""
         self._log({tag: video(vid_tensor, fps)}, global_step)
 
     def add_audio(
         self, tag: str, snd_tensor: Any, global_step: int | None = None, sample_rate: int = 44_100
     ) -> None:
+        """Log a sound, given as samples."""
         self._log({tag: Audio(snd_tensor, sample_rate)}, global_step)
 
     def add_figure(
         self, tag: str, figure: Any, global_step: int | None = None, close: bool = True
     ) -> None:
+        """Log a matplotlib figure as an image, and with `close`, close it."""
         self._log({tag: Image(figure)}, global_step)
         if close:
             close_figure(figure)

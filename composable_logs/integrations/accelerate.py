@@ -29,7 +29,7 @@ from composable_logs.integrations._following import (
     start_at,
     step_of_checkpoint,
 )
-from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
+from composable_logs.integrations._optimizers import starting_rates, warn_of_old_rates
 from composable_logs.integrations._summaries import Summaries, image
 from composable_logs.manager.manager import LoggerManager
 
@@ -49,10 +49,11 @@ class _WayBack:
 
 
 class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
-    """A tracker that logs under the loop's own names and steps, and never closes the manager.
+    """An accelerate tracker that logs to `manager` under the loop's own names and steps.
 
-    Once it is attached, the accelerator's `save_state` sets a mark, and training after its
-    `load_state` takes the logs back to that checkpoint.
+    Give it as `Accelerator(log_with=tracker)`, and then call `tracker.attach(accelerator)`. From
+    then on the accelerator's `save_state` sets a mark, and training after its `load_state` takes
+    the logs back to that checkpoint. It never closes the manager.
     """
 
     name = "composable_logs"
@@ -100,14 +101,15 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
 
     @property
     def tracker(self) -> Summaries:
-        """Has a `SummaryWriter`'s `add_*` calls."""
+        """An object with a `SummaryWriter`'s `add_*` calls, for text, images and other media."""
         return Summaries(self.log, self.manager.summary_writer)
 
     def store_init_configuration(self, values: Any) -> None:
+        """Add the `config` of `init_trackers` to the run's params."""
         self.manager.log_params(values)
 
     def log(self, values: Any, step: int | None = None) -> None:
-        """With no step, it takes the one after the highest so far."""
+        """Log a mapping of values. With no step, it takes the one after the highest so far."""
         if self._accelerator is None:
             self._warnings.once(
                 "save_state sets no marks, so a resumed run would start its logs again. Call "
@@ -124,10 +126,11 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
     def log_images(
         self, values: Mapping[str, Any], step: int | None = None, *, dataformats: str = "NCHW"
     ) -> None:
-        """Each batch is laid side by side."""
+        """Log batches of images by name, each laid side by side. `dataformats` orders the axes."""
         self.log({name: image(batch, dataformats) for name, batch in values.items()}, step)
 
     def finish(self) -> None:
+        """Mark the end of any training since the last checkpoint, and flush."""
         if self._has_unsaved_training and not is_appending(self.manager):
             mark_end(self.manager, _progress(note := self._steps.next_note()))
             self._steps.saved(note)
@@ -152,9 +155,8 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
         self._steps.next_step = max(self._steps.next_step, self._step_after_the_highest())
         if self._has_loaded and not is_appending(self.manager):
             self._has_loaded = False
-            groups = (g for one in self._accelerator._optimizers for g in one.param_groups)
             remedy = "For the new one, set it in the optimiser's groups after load_state"
-            warn_of_old_rates(self.manager, [g.get("lr") for g in settings_of(groups)], remedy)
+            warn_of_old_rates(self.manager, starting_rates(self._accelerator._optimizers), remedy)
 
     def _go_back(self, to: Note | None) -> None:
         start_at(self.manager, _progress(to) if to else None)

@@ -12,9 +12,10 @@ __all__ = ["restore"]
 
 
 def restore(manager: LoggerManager, device: bool | int | str = False) -> tuple[Any, int]:
-    """The algorithm at the run's checkpoint and the steps it has done; `(None, 0)` if none.
+    """Load the algorithm at the run's checkpoint, and return it with the steps that it has done.
 
-    d3rlpy's model files are pickles, so resume only runs that you trust.
+    A new run gives `(None, 0)`. `device` is as in `d3rlpy.load_learnable`. d3rlpy's model files
+    are pickles, so resume only runs that you trust.
     """
     _, _, steps = manager.restore_data()
     path = restored_file(manager)

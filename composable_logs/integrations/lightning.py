@@ -25,8 +25,9 @@ __all__ = ["LightningLogger"]
 
 
 class LightningLogger(Logger):
-    """Logs under Lightning's own names and steps, and never closes the manager.
+    """A logger for `Trainer(logger=...)` or `Fabric(loggers=...)` that logs to `manager`.
 
+    It keeps Lightning's own names and steps, and never closes the manager.
     Checkpoints go to `<run_dir>/checkpoints/` by default. Each one that a fit saves sets a mark,
     and `fit(ckpt_path=...)` takes the logs back to the one it loads.
     """
@@ -38,12 +39,15 @@ class LightningLogger(Logger):
 
     @property
     def callback(self) -> Callback:
-        """It adds itself to a Trainer, unless that has `enable_autolog_hparams=False`."""
+        """The callback that sets the marks. It adds itself to a Trainer.
+
+        Only with `enable_autolog_hparams=False` must you give it in the Trainer's `callbacks`.
+        """
         return self._hooks
 
     @property
     def experiment(self) -> Summaries:
-        """Has a `SummaryWriter`'s `add_*` calls."""
+        """An object with a `SummaryWriter`'s `add_*` calls, for text, images and other media."""
         keep_earlier_configs(self)
         return Summaries(self._log, self.manager.summary_writer)
 

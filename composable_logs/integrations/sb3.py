@@ -33,9 +33,10 @@ _UNDUMPED = "_composable_logs_undumped"
 
 
 class SB3Writer(sb3.KVWriter):
-    """For `model.set_logger(Logger(None, [SB3Writer(manager)]))`. It never closes the manager.
+    """An output of Stable-Baselines3's logger that logs to `manager`, and never closes it.
 
-    It leaves out what is recorded with `exclude=` naming "composable_logs" or the format `like`.
+    Use it as `model.set_logger(Logger(None, [SB3Writer(manager)]))`. It leaves out what is recorded
+    with an `exclude=` that names "composable_logs", or SB3's format `like`.
     """
 
     def __init__(self, manager: LoggerManager, *, like: str | None = "tensorboard") -> None:
@@ -77,7 +78,10 @@ def _value(value: Any) -> Any:
 
 
 def restore_normalization(model: BaseAlgorithm) -> None:
-    """Give a loaded model's `VecNormalize` the saved statistics, to evaluate without `learn`."""
+    """Give a loaded model's `VecNormalize` the saved statistics, to evaluate without `learn`.
+
+    The model must have been saved during a `learn` with `SB3Checkpoint`, and loaded with its `env`.
+    """
     state = vars(model).get(_sb3_state.ATTRIBUTE)
     if not isinstance(state, dict):
         raise LoggingError(
@@ -88,10 +92,12 @@ def restore_normalization(model: BaseAlgorithm) -> None:
 
 
 class SB3Checkpoint(BaseCallback):
-    """Saves the model through `save_data`: between rollouts once `every` timesteps, and at the end.
+    """A callback for `learn` that saves the model, and marks each checkpoint in the logs.
 
+    It saves between rollouts, once in `every` timesteps, and at the end.
     `learn(reset_num_timesteps=False)` on a loaded model takes the logs back to that model, and
     restores `VecNormalize` and SB3's own callbacks.
+
     `keep`, `root_dir`, `best` and `mode` are as for `Checkpointer`; `include` goes to `model.save`.
     """
 
@@ -115,7 +121,7 @@ class SB3Checkpoint(BaseCallback):
 
     @property
     def best_path(self) -> str | None:
-        """The checkpoint that is the best so far; None if none has a value of the metric."""
+        """The path of the best checkpoint so far; None if none has a value of the metric."""
         return self._files.best_path()
 
     def _on_training_start(self) -> None:
@@ -152,7 +158,7 @@ class SB3Checkpoint(BaseCallback):
             self._save()
 
     def _on_rollout_end(self) -> None:
-        """The update comes next, and its weights are no longer those that were evaluated."""
+        """Save a new best model now: the update that comes next changes the evaluated weights."""
         for writer in self.logger.output_formats:
             if isinstance(writer, SB3Writer) and writer._evaluation:
                 results, writer._evaluation = writer._evaluation, {}

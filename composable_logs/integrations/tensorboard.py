@@ -23,10 +23,11 @@ __all__ = ["SummaryWriter"]
 
 
 class SummaryWriter(Summaries):
-    """The calls of torch's `SummaryWriter`, written to a run.
+    """A replacement for torch's `SummaryWriter` that writes its `add_*` calls to a run.
 
-    Given a directory, it makes a run there that keeps every call in CSV and TensorBoard files, and
-    `options` are the keywords of `LoggerManager`. Given a manager, it logs through that one.
+    If `log_dir` is a directory, it makes a run there that keeps every call in CSV and TensorBoard
+    files, and `options` are the keywords of `LoggerManager`. With none, the run goes under `runs/`,
+    named after the script and `comment`. If `log_dir` is a manager, it logs through that one.
     `purge_step`, `max_queue` and `filename_suffix` are torch's, and have no effect.
     """
 
@@ -42,10 +43,11 @@ class SummaryWriter(Summaries):
     ) -> None:
         if isinstance(log_dir, LoggerManager) and options:
             raise TypeError(f"give {', '.join(options)} to the manager, not to the SummaryWriter")
-        #: For what a writer cannot do, such as `save_data`.
+        #: The `LoggerManager`, for what a writer cannot do, such as `save_data`.
         self.manager = (
             log_dir if isinstance(log_dir, LoggerManager) else _manager(log_dir, comment, options)
         )
+        #: The run's directory. If the given one was taken, it has a number added.
         self.log_dir = str(self.manager.run_dir)
         if log_dir and not isinstance(log_dir, LoggerManager):
             _explain_place(self.manager)
@@ -55,14 +57,17 @@ class SummaryWriter(Summaries):
         )
 
     def get_logdir(self) -> str:
+        """The same as `log_dir`."""
         return self.log_dir
 
     def add_scalar(self, tag: str, scalar_value: Any, global_step: int | None = None) -> None:
+        """Log a number, or an array of one. With no `global_step`, the step is 0."""
         super().add_scalar(tag, _scalar(tag, scalar_value), global_step)
 
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: dict[str, Any], global_step: int | None = None
     ) -> None:
+        """Log several numbers in this one run, each as `<main_tag>/<tag>`."""
         values = {tag: _scalar(tag, value) for tag, value in tag_scalar_dict.items()}
         super().add_scalars(main_tag, values, global_step)
 
@@ -73,15 +78,17 @@ class SummaryWriter(Summaries):
         *,
         global_step: int | None = None,
     ) -> None:
-        """Both go into this run, where torch's writer would make another."""
+        """Add params and log metrics, both in this run. torch's writer would make another."""
         self.manager.log_params(hparam_dict)
         for tag, value in metric_dict.items():
             self.add_scalar(tag, value, global_step)
 
     def flush(self) -> None:
+        """Wait until the backends have all that was logged."""
         self.manager.flush()
 
     def close(self) -> None:
+        """End the run, also if the manager was given."""
         self.manager.close()
 
     def __enter__(self) -> Self:

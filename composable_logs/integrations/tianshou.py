@@ -23,8 +23,9 @@ _LINK = "run"
 
 
 class TianshouLoggerFactory(LoggerFactory):
-    """For `ExperimentBuilder.with_logger_factory`. It takes what `compose_logger` does.
+    """A factory for tianshou's `ExperimentBuilder.with_logger_factory`, whose loggers are managers.
 
+    `overrides` and `config_dir` are as in `compose_logger`.
     Each experiment gets a new run, as this API cannot resume. tianshou closes it after training.
     """
 
@@ -34,7 +35,7 @@ class TianshouLoggerFactory(LoggerFactory):
 
     @classmethod
     def from_config(cls, logging: DictConfig) -> Self:
-        """From a Hydra app's `cfg.logging`."""
+        """Return a factory with the settings in a Hydra app's `cfg.logging`."""
         factory = cls.__new__(cls)
         factory._options = _options(logging)
         return factory
@@ -73,6 +74,8 @@ class TianshouLoggerFactory(LoggerFactory):
 
 
 class _Reader(LoggerManager):
+    """The class by which tianshou reads an experiment back. It follows the link to the run."""
+
     @staticmethod
     def restore_logged_data(log_path: PathText) -> dict[str, Any]:
         link = Path(log_path, _LINK)
@@ -93,7 +96,7 @@ def _options(logging: DictConfig) -> dict[str, Any]:
 
 
 def _params(config: dict[str, Any]) -> dict[str, Any]:
-    """Less the printout of the whole experiment, and with the seed where comparisons look."""
+    """tianshou's config without its printout of the experiment, and with `seed` at the top."""
     params = {key: value for key, value in config.items() if key != "experiment"}
     if "seed" in params.get("experiment_config", ()):
         params["experiment_config"] = dict(params["experiment_config"])

@@ -13,6 +13,7 @@ from composable_logs.core.options import PathText
 from composable_logs.integrations import _single_file, _states
 from composable_logs.integrations._as_built import AsBuilt
 from composable_logs.integrations._checkpoints import CheckpointFiles, Mode, restored_file
+from composable_logs.integrations._following import is_appending
 from composable_logs.integrations._handover import Collector, Giver, side_of
 from composable_logs.integrations._layouts import Layout, refuse_fsdp1
 from composable_logs.integrations._roll_call import in_a_group
@@ -36,8 +37,8 @@ def watch(
     """Log statistics of each parameter and its gradient, if the step is a multiple of `interval`.
 
     Call it between `backward()` and `zero_grad()`. The series are
-    `<scope>/{weights,gradients}/<parameter>/{mean,std,min,max,norm}`, and `.../histogram`.
-    For a sharded module, every rank has to call it.
+    `<scope>/{weights,gradients}/<parameter>/{mean,std,min,max,norm}`, at `gradient_step`. With
+    `histograms`, there is also `.../histogram`. For a sharded module, every rank has to call it.
     """
     if interval < 1:
         raise ConfigError(f"watch's interval must be 1 or more, not {interval!r}")
@@ -55,13 +56,16 @@ def watch(
 
 
 class Checkpointer:
-    """Saves and restores objects and each rank's random state, in step with the logs.
+    """The checkpoints of a torch loop: objects and each rank's random state, in step with the logs.
 
     `objects` are by name, and each has `state_dict` and `load_state_dict` or is a
     `torch.Generator`. A checkpoint is written whole or not at all, into `<run_dir>/checkpoints/`
     or `<root_dir>/<run name>/`. It is a file that rank 0 writes, or, if an object is sharded, a
-    directory that all ranks write. The last `keep` stay; None keeps all.
-    With `best`, a logged metric, so does the one at which that was at its `mode`.
+    directory that all ranks write.
+
+    The last `keep` checkpoints stay, and None keeps all. `best` names a logged metric, such as
+    `"test/accuracy"`: the checkpoint at which that was highest stays too, or lowest with
+    `mode="min"`.
     """
 
     def __init__(
@@ -84,15 +88,21 @@ class Checkpointer:
 
     @property
     def best_path(self) -> str | None:
-        """The checkpoint that is the best so far; None if none has a value of the metric."""
+        """The path of the best checkpoint so far; None if none has a value of the metric."""
         return self._files.best_path()
 
     def save(self, epoch: int, env_step: int, gradient_step: int) -> None:
-        """The manager's `save_data`, with a checkpoint."""
+        """Write a checkpoint at these counters and mark it in the logs, if `save_interval` allows.
+
+        It is the manager's `save_data`, with `write` as its function. Call it on every rank.
+        """
         self._manager.save_data(epoch, env_step, gradient_step, self.write)
 
     def write(self, epoch: int, env_step: int, gradient_step: int) -> str | None:
-        """A `save_checkpoint_fn`, for a trainer that calls `save_data` itself."""
+        """Write a checkpoint with no mark, and return its path; None if there is no run to hold it.
+
+        Give this as `save_checkpoint_fn` to a trainer that calls `save_data` itself.
+        """
         counters = as_counters(epoch, env_step, gradient_step)
         if (path := self._files.path_for(counters)) is None:
             return None
@@ -110,7 +120,8 @@ class Checkpointer:
     def restore(
         self, *, only: Collection[str] | None = None, keep_settings: bool = False
     ) -> Counters:
-        """The manager's `restore_data`, with that checkpoint loaded if there is one.
+        """Load the checkpoint that the run resumes from, and return its epoch, env step and
+        gradient step. A new run loads nothing, and gets three zeros.
 
         `only` names the objects to load. With `keep_settings`, a setting such as `lr` that an
         optimiser or a scheduler was built with wins over the checkpoint's, if it was another then.
@@ -155,7 +166,7 @@ class Checkpointer:
                 item.set_state(own["objects"][name])
         if own:
             _states.set_random_state(own["random"])
-        if not self._manager._settings.append_to:
+        if not is_appending(self._manager):
             if not own:
                 announce(f"{path} has no random state of rank {rank}, which keeps its own")
             elif "ranks" in saved and isinstance(side := side_of(self._manager), Collector):

@@ -23,7 +23,7 @@ from composable_logs.integrations._following import (
     start_at,
     step_of_checkpoint,
 )
-from composable_logs.integrations._optimizers import settings_of, warn_of_old_rates
+from composable_logs.integrations._optimizers import starting_rates, warn_of_old_rates
 from composable_logs.manager.manager import LoggerManager
 
 __all__ = ["TransformersCallback"]
@@ -41,10 +41,11 @@ class _Try(NamedTuple):
 
 
 class TransformersCallback(TrainerCallback):
-    """Logs under the tags and steps of `report_to="tensorboard"`, and never closes the manager.
+    """A callback for `Trainer(callbacks=[...])` that logs to `manager`, and never closes it.
 
-    Each save sets a mark, and `resume_from_checkpoint` takes the logs back to that checkpoint.
-    Each trial of a search has a scope of its own.
+    The names and steps are those of `report_to="tensorboard"`, and the training arguments and the
+    model's config become params. Each save sets a mark, and `resume_from_checkpoint` takes the
+    logs back to that checkpoint. Each trial of a search has a scope of its own.
     """
 
     def __init__(self, manager: LoggerManager) -> None:
@@ -61,7 +62,7 @@ class TransformersCallback(TrainerCallback):
     ) -> None:
         is_restart = self._follow_start(args, state)
         self._was_pre_empted = False
-        if best := state.best_global_step:  # its path is forgotten if the run had another then
+        if best := state.best_global_step:  # `best_model_checkpoint` may name an older output_dir
             have_at_hand(
                 self.manager, Path(args.output_dir or "", f"{PREFIX_CHECKPOINT_DIR}-{best}")
             )
@@ -96,12 +97,11 @@ class TransformersCallback(TrainerCallback):
         if to_dict := getattr(getattr(model, "config", None), "to_diff_dict", None):
             params["model_config"] = to_dict()
         self.manager.log_params(params)
-        groups = settings_of(getattr(optimizer, "param_groups", ()))
         remedy = (
-            "For the new one, set lr and initial_lr in the optimizer's groups, and the base_lrs"
+            "For the new one, set lr and initial_lr in the optimizer's groups, and the base_lrs "
+            "of the scheduler, in on_train_begin"
         )
-        rates = [group.get("lr") for group in groups]
-        warn_of_old_rates(self.manager, rates, f"{remedy} of the scheduler, in on_train_begin")
+        warn_of_old_rates(self.manager, starting_rates([optimizer]), remedy)
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

@@ -29,14 +29,18 @@ AWKWARD_NAMES = (
 
 
 class StoreContract:
-    """Subclass this in a pytest module as `TestSomething`, and set `store` to your class."""
+    """The pytest tests that every `Store` must pass: values, odd names, kills and resumes.
 
-    #: Called with no argument for a child, and with a directory for a reader.
+    Subclass it in a test module as `TestSomething`, and set `store` to your class.
+    """
+
+    #: The class to test. It is called with no argument to write, and with a directory to read.
     store: Callable[..., Store]
-    #: Set it if the format keeps numbers as float32.
+    #: Set it to True if the format keeps numbers as float32, to have them compared as such.
     float32 = False
 
     def manager(self, root: Path, **options: Any) -> LoggerManager:
+        """A manager that writes every step to a new store, in the run `root/run`."""
         options = {"train_interval": 1, "update_interval": 1, "resume": True, **options}
         children = {"store": type(self).store(), **options.pop("siblings", {})}
         return LoggerManager(children, root_dir=root, timestamp="none", **options)
@@ -46,6 +50,8 @@ class StoreContract:
         return list(type(self).store(root / "run" / "store").read())
 
     def expect(self, root: Path, expected: dict[str, list[tuple[int, Any]]]) -> None:
+        """Fail unless the store has exactly these `(step, value)` pairs for each series."""
+
         def comparable(points: dict[str, list[tuple[int, Any]]]) -> dict[str, Any]:
             return {k: [(s, self._bits(v)) for s, v in series] for k, series in points.items()}
 

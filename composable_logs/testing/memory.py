@@ -11,19 +11,28 @@ from composable_logs.loggers.backend import Backend
 
 
 class MemoryLogger(Backend):
-    """Holds each record as soon as it is logged, as a child or alone. It restores nothing."""
+    """A backend for tests, which has each record in memory as soon as it is logged.
+
+    Use it as a manager's child, or alone in the place of a manager. It restores nothing.
+    """
 
     kind = "memory"
     holds = EVERYTHING
+    #: The run's params, with secrets masked.
     params: Mapping[str, Any] = {}
+    #: `running`, and after the close `finished`, `failed` or `interrupted`.
     status: Status = "running"
 
     @cached_property
     def records(self) -> list[Record]:
+        """Every `Record` so far, in the order logged."""
         return []
 
     def points(self, series: str) -> list[tuple[int, Value]]:
-        """The steps and values of a series such as `train/reward`."""
+        """The `(step, value)` pairs of a series such as `train/reward`, in the order logged.
+
+        A series from `log()` with no scope has just its name. An unknown one raises `KeyError`.
+        """
         found = points_of(self.records)
         if series not in found:
             raise KeyError(f"nothing was logged as {series!r}. {suggest(series, found)}")
