@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"\d+")
 
 
 class _Restartable(TensorboardReader):
-    """Notes the restarts in the files. A writer with a `purge_step` begins with one."""
+    """A reader that notes the steps at which a writer restarted, as `purge_step` has it do."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)

@@ -1,8 +1,6 @@
 """Telling which tool wrote a directory, and finding all such under a root."""
 
-import os
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
@@ -11,9 +9,10 @@ from pathlib import Path
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.series import Series
 from composable_logs.external.events import read_events
+from composable_logs.external.folders import Folder, walk
 from composable_logs.external.monitors import is_monitor, is_one_seeds, read_monitors
 from composable_logs.external.run import ExternalRun, Wanted
-from composable_logs.external.tables import is_header, read_table, series_in
+from composable_logs.external.tables import TOOLS_TABLES, is_header, read_table, series_in
 from composable_logs.formats import events
 from composable_logs.formats.metric_files import PARAMS_FILE
 from composable_logs.readers.file import FileReader, is_metric_row
@@ -21,8 +20,6 @@ from composable_logs.readers.kinds import READERS, readers_in
 from composable_logs.readers.sheet import IsFirst, Start, start_of
 from composable_logs.run.manifest import FILE_NAME, run_dirs
 
-#: Stable-Baselines3's and Lightning's. Such a file makes its directory a run.
-_TOOLS_TABLES = ("progress.csv", "metrics.csv")
 #: Files of these names are scopes of one run. Any other CSV file is a run by itself.
 _SCOPES = {"train", "training", "val", "valid", "validation", "eval", "test", "update", "info"}
 _OUR_FILES = {"records.jsonl"} | {
@@ -39,27 +36,21 @@ def candidates(root: Path, *, beside_ours: bool) -> Iterator[Path]:
     if root.is_file():
         yield root
         return
-    entries = sorted(os.scandir(root), key=lambda entry: entry.name)
-    names = [entry.name for entry in entries if not entry.name.startswith(".") and entry.is_file()]
-    if FILE_NAME in names:
-        return
-    if not _OUR_FILES.isdisjoint(entry.name for entry in entries):
-        yield from [root] * (not beside_ours)
-        return
-    if _may_be_a_run(partial(_sources, root, names, with_scopes=not beside_ours)):
-        yield root
-    elif not beside_ours:
-        yield from _plain_files(root, names)
-    yield from (root / name for name in filter(is_one_seeds, names))
-    for entry in entries:
-        is_folder = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
-        if is_folder and not os.path.isfile(os.path.join(entry.path, FILE_NAME)):
-            with suppress(PermissionError):  # `run_dirs` warns of a folder that cannot be listed
-                yield from candidates(Path(entry.path), beside_ours=beside_ours)
+    for folder in walk(root):
+        if _is_a_backends(folder):
+            folder.subfolders.clear()
+            yield from [] if beside_ours else [folder.path]
+            continue
+        if _may_be_a_run(partial(_sources, folder, with_scopes=not beside_ours)):
+            yield folder.path
+        elif not beside_ours:
+            tables = _tables_in(folder)
+            yield from (path for path in tables if _may_be_a_run(partial(_start, path, is_header)))
+        yield from (folder.path / name for name in filter(is_one_seeds, folder.files))
 
 
 def _may_be_a_run(look: Callable[[], object]) -> bool:
-    """What may not be read counts, so that it is named when it is opened, and stops no other."""
+    """A path that may not be read counts as a run, so that opening it reports the error."""
     try:
         return bool(look())
     except PermissionError:
@@ -68,27 +59,28 @@ def _may_be_a_run(look: Callable[[], object]) -> bool:
 
 def passed_over(root: Path, taken: Container[Path]) -> Iterator[Path]:
     """The CSV files that are no part of a run that was `taken`."""
-    for directory, folders, names in os.walk(root):
-        place = Path(directory)
-        if place in taken or not _OUR_FILES.isdisjoint([*names, *folders]):
-            folders.clear()
-            continue
-        folders[:] = [f for f in sorted(folders) if f[0] != "." and place / f not in taken]
-        tables = (place / name for name in sorted(names) if _is_a_table(name) and name[0] != ".")
-        yield from (path for path in tables if path not in taken)
+    for folder in walk(root):
+        if folder.path in taken or _is_a_backends(folder):
+            folder.subfolders.clear()
+        else:
+            yield from (path for path in _tables_in(folder) if path not in taken)
 
 
-def _is_a_table(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv"))
+def _tables_in(folder: Folder) -> list[Path]:
+    return [folder.path / name for name in folder.files if name.lower().endswith((".csv", ".tsv"))]
+
+
+def _is_a_backends(folder: Folder) -> bool:
+    """Whether it has files that only our backends write."""
+    return not _OUR_FILES.isdisjoint(folder.names)
 
 
 def runs_at(path: Path) -> list[ExternalRun]:
     """A directory is one run or none. A file may hold several."""
     if path.is_dir():
-        names = sorted(entry.name for entry in os.scandir(path) if entry.is_file())
-        if not _OUR_FILES.isdisjoint(os.listdir(path)):
+        if _is_a_backends(folder := Folder.read(path)):
             return [ExternalRun(path, {kind: r.series for kind, r in readers_in(path).items()})]
-        sources = _sources(path, [name for name in names if not name.startswith(".")])
+        sources = _sources(folder)
         return [ExternalRun(path, sources)] if sources else []
     if is_monitor(path.name):
         return [ExternalRun(path, {"monitor": partial(read_monitors, [path])})]
@@ -118,22 +110,24 @@ def only_run_at(path: Path) -> ExternalRun | None:
 
 def _is_ours(directory: Path) -> bool:
     """Whether one of our backends wrote it, working alone, even if its hidden files are gone."""
-    if not _OUR_FILES.isdisjoint(os.listdir(directory)):
+    if _is_a_backends(Folder.read(directory)):
         return True
     headers = (_start(path, is_header) for path in directory.glob("*.csv"))
     return any(start and "wall_time" in start.cells[1:3] for start in headers)
 
 
 def _sources(
-    directory: Path, names: Sequence[str], *, with_scopes: bool = True
+    folder: Folder, *, with_scopes: bool = True
 ) -> dict[str, Callable[[Wanted], list[Series]]]:
+    """What reads each kind of file that makes the folder another tool's run. Empty if none does."""
+    directory, names = folder.path, folder.files
     found: dict[str, Callable[[Wanted], list[Series]]] = {}
     tables = [directory / name for name in names if name.endswith(".csv")]
     if PARAMS_FILE in names and any(_is_d3rlpys(path) for path in tables):
         found["file"] = FileReader(directory).series
     else:
         scoped = [path for path in tables if with_scopes and path.stem in _SCOPES]
-        of_tools = [path for path in tables if path.name in _TOOLS_TABLES]
+        of_tools = [path for path in tables if path.name in TOOLS_TABLES]
         if own := [path for path in of_tools + scoped if _is_one_runs(path)]:
             found["csv"] = partial(_read_tables, own)
     if any(fnmatchcase(name, events.PATTERN) for name in names):
@@ -143,24 +137,19 @@ def _sources(
     return found
 
 
-def _plain_files(directory: Path, names: Sequence[str]) -> Iterator[Path]:
-    paths = (directory / name for name in names if _is_a_table(name))
-    return (path for path in paths if _may_be_a_run(partial(_start, path, is_header)))
-
-
 def _is_d3rlpys(path: Path) -> bool:
     return not _start(path, is_header) and bool(_start(path, is_metric_row))
 
 
 def _is_one_runs(path: Path) -> bool:
-    """A tool's file counts even if it cannot be read, so that this gets reported."""
+    """Whether a table has no column of seeds. A tool's unreadable one counts, to be reported."""
     if (start := _start(path, is_header)) is None:
-        return path.name in _TOOLS_TABLES and path.stat().st_size > 0
+        return path.name in TOOLS_TABLES and path.stat().st_size > 0
     return "seed" not in map(str.casefold, start.cells)
 
 
 def _read_tables(paths: Sequence[Path], wanted: Wanted) -> list[Series]:
-    scopes = {path: "metrics" if path.name in _TOOLS_TABLES else path.stem for path in paths}
+    scopes = {path: "metrics" if path.name in TOOLS_TABLES else path.stem for path in paths}
     return [one for path in paths for one in series_in(read_table(path), wanted, scopes[path])]
 
 

@@ -25,7 +25,7 @@ def is_monitor(name: str) -> bool:
 
 
 def is_one_seeds(name: str) -> bool:
-    """Such a file is a run by itself, and not one environment of the run in its directory."""
+    """Whether a monitor file has a seed in its name, and so is a whole run by itself."""
     return is_monitor(name) and bool(re.search(r"seed[-_=]?\d", name, re.IGNORECASE))
 
 

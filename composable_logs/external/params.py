@@ -44,7 +44,7 @@ class Described:
 
 
 def describe(run: ExternalRun, patterns: Patterns) -> Described:
-    """The path gives only the params that Hydra's folder, or else the tool's files, do not."""
+    """A run's params, from Hydra's folder or else the tool's files. Its path fills the gaps."""
     above = [run.path] * run.path.is_dir() + list(islice(run.path.parents, _HYDRA_LEVELS))
     configs = (place / ".hydra/config.yaml" for place in above)
     if (config := next(filter(Path.is_file, configs), None)) and not is_within(config):
@@ -69,7 +69,7 @@ def describe(run: ExternalRun, patterns: Patterns) -> Described:
 
 
 def own_params(path: Path) -> dict[str, Any]:
-    """Those in the tool's own files."""
+    """The params in the tool's own files."""
     return plain_params(next(filter(None, _in_files(path)), {}) if path.is_dir() else {})
 
 
@@ -88,12 +88,12 @@ def _from_hydra(config_file: Path) -> Described:
             return [*map(inert, value)]
         return _RESOLVER.sub(INERT, value) if isinstance(value, str) else value
 
-    raw, about = read_mapping(config_file), config_file.with_name("hydra.yaml")
+    raw, about = _read_mapping(config_file), config_file.with_name("hydra.yaml")
     # With nothing masked yet, this only refuses what is too large or too deep.
     raw = plain_params(raw, Secrets(public_keys=["*"]))
     try:
         params, _ = config_params(OmegaConf.create(inert(raw)), Secrets())
-        hydra = read_mapping(about)["hydra"] if about.is_file() else {}
+        hydra = _read_mapping(about)["hydra"] if about.is_file() else {}
         overrides = hydra.get("overrides", {}).get("task", [])
         chosen = choices.of_the_app(hydra.get("runtime", {}).get("choices", {}), params)
         chosen = chosen or choices.in_overrides(overrides, params)
@@ -106,7 +106,7 @@ def _from_hydra(config_file: Path) -> Described:
 def _in_files(directory: Path) -> Iterator[Mapping[str, Any]]:
     """Lightning's, d3rlpy's, TensorBoard's and a monitor's, in turn."""
     if (path := directory / "hparams.yaml").is_file():
-        yield read_mapping(path)
+        yield _read_mapping(path)
     if (path := directory / "params.json").is_file():
         try:
             yield dict(json.loads(path.read_bytes()))
@@ -118,7 +118,7 @@ def _in_files(directory: Path) -> Iterator[Mapping[str, Any]]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads Lightning's Python objects as plain data, and so runs no code."""
+    """A YAML loader that reads Lightning's Python objects as plain data, and so runs no code."""
 
 
 def _as_data(loader: _Loader, tag: str, node: yaml.Node) -> Any:
@@ -132,7 +132,7 @@ def _as_data(loader: _Loader, tag: str, node: yaml.Node) -> Any:
 _Loader.add_multi_constructor("", _as_data)
 
 
-def read_mapping(path: Path) -> dict[Any, Any]:
+def _read_mapping(path: Path) -> dict[Any, Any]:
     try:
         found = yaml.load(path.read_bytes(), _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

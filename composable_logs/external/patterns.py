@@ -25,7 +25,7 @@ class Match(NamedTuple):
 
 
 class _Pattern:
-    """Such as `{algo}/{env}/seed_{seed}`, for the end of a run's path. A `*` is any text."""
+    """A pattern such as `{algo}/seed_{seed}`, for the end of a run's path. A `*` is any text."""
 
     def __init__(self, text: str) -> None:
         parts = _FIELD.split(_SUFFIX.sub("", text.strip("/")))
@@ -58,7 +58,7 @@ class _Pattern:
 
 
 class Patterns:
-    """Any number of them, of which the first that matches counts."""
+    """Any number of patterns, of which the first that matches counts."""
 
     def __init__(self, texts: str | Sequence[str] | None) -> None:
         self._texts = [texts] if isinstance(texts, str) else list(texts or ())

@@ -32,6 +32,8 @@ WALL_TIME_TITLES = ("wall_time", "_timestamp")
 _GAPS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
 _TOTALS = ("total", "totals", "grand_total")
 MONITOR_SUFFIX = "monitor.csv"
+#: Stable-Baselines3's and Lightning's. Such a file makes its directory a run.
+TOOLS_TABLES = ("progress.csv", "metrics.csv")
 _LIKE_A_NUMBER = re.compile(r"[-+−(]?[\d.,'’\s]*\d[%)]?")  # noqa: RUF001
 
 
@@ -105,7 +107,7 @@ def is_header(cells: list[str]) -> bool:
 
 
 def read_table(path: Path) -> Table:
-    """A file with steps or seeds. The last is kept, as it may hold many runs."""
+    """A file with steps or seeds. The file read last is cached, as it may hold many runs."""
     found = path.stat()
     return _read_table(path, found.st_size, found.st_mtime_ns)
 
@@ -128,7 +130,7 @@ def table_in(path: Path, is_first: IsFirst, first: str) -> Table:
         raise LoggingError(
             f"{path}, row {rows[-1]}: {last!r} under {titles[0]!r} is no run's. Take out totals"
         )
-    is_a_tools = path.name in ("progress.csv", "metrics.csv") or path.name.endswith(MONITOR_SUFFIX)
+    is_a_tools = path.name in TOOLS_TABLES or path.name.endswith(MONITOR_SUFFIX)
     # These tools end every row, and some spreadsheets leave the last line end out.
     is_as_written = is_a_tools and sheet.separator == "," and data[:1] != b"\xef"
     if is_as_written and len(rows) and not data.endswith((b"\n", b"\r")):
