@@ -11,7 +11,7 @@ import numpy as np
 from composable_logs.analysis import stratified
 from composable_logs.analysis.best import looks_like_a_loss
 from composable_logs.analysis.comparison import Comparison, Score
-from composable_logs.analysis.entry import listed, picker, rank
+from composable_logs.analysis.entry import listed, picker, sortable
 from composable_logs.analysis.estimates import Floats
 from composable_logs.analysis.normalizing import Ranges, task_name
 from composable_logs.analysis.scoring import Scoring
@@ -57,7 +57,9 @@ def methods_of(
             name = ", ".join(f"{key}={params[key]}" for key in comparison.shown_keys) or "the sweep"
             task = task_name([group.params[key] for key in comparison.tasks])
             low, high = ranges.of(task) if ranges else (0.0, 1.0)
-            runs = methods.setdefault(rank(params), Method(params, name)).runs.setdefault(task, [])
+            runs = methods.setdefault(sortable(params), Method(params, name)).runs.setdefault(
+                task, []
+            )
             runs += (Score(entry, (value - low) / (high - low)) for entry, value in scores)
     found = list(methods.values())
     tasks = {task_name([g.params[key] for key in comparison.tasks]) for g in comparison.groups}

@@ -9,7 +9,7 @@ from composable_logs.core.series import Series
 
 
 class Aliases:
-    """Gives the new name of a metric, an axis, a param, or a param's value."""
+    """The new names of metrics, axes, params and params' values. Call it with an old name."""
 
     def __init__(self, pairs: Mapping[str, str] | None = None) -> None:
         if not isinstance(pairs := {} if pairs is None else pairs, Mapping):

@@ -27,7 +27,7 @@ class Best(NamedTuple):
     entry: Entry
     value: float
     step: int
-    #: That of this step, if one was saved and is still there.
+    #: The checkpoint of this step, if one was saved and is still there.
     checkpoint: Path | None
 
 
@@ -72,7 +72,11 @@ def _checkpoints_by_step(entry: Entry, series: Series) -> dict[int, Path]:
 
 
 def _scored(marks: Sequence[Mark], series: Series) -> Iterator[tuple[int, Mark]]:
-    """As for `resume_epoch=best`: the last step that a mark includes, and the one before not."""
+    """Each mark with the step that scores it, by the rule of `resume_epoch=best`.
+
+    That is the last step which the mark includes. A mark that includes no new step has no score,
+    unless it was made at that very step.
+    """
     before = None
     for mark in marks:
         if (step := _last_step_in(mark, series)) is not None and (

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from composable_logs.analysis.aliases import Aliases
-from composable_logs.analysis.entry import Entry, rank
-from composable_logs.analysis.index import Listing, Places, settle
+from composable_logs.analysis.entry import Entry, sortable
+from composable_logs.analysis.index import Listing, settle
+from composable_logs.analysis.places import Places
 from composable_logs.analysis.selecting import matching
 from composable_logs.core.confinement import is_within, outside
 from composable_logs.core.errors import LoggingError, collecting, few
@@ -40,20 +41,24 @@ class Catalog:
     """A listing that `refresh` brings up to date. Each look that finds a change is a `tick`."""
 
     def __init__(
-        self, roots: Sequence[Path], aliases: Aliases, pattern: Sequence[str], where: Sequence[str]
+        self,
+        roots: Sequence[Path],
+        aliases: Aliases,
+        pattern: Sequence[str],
+        where: Sequence[str],
+        troubles: Callable[[], list[str]] = list,
     ) -> None:
+        """`troubles` gives further notes, from whatever keeps the roots up to date."""
         self.roots = roots
         self.listing = Listing(aliases)
         #: Warnings, and why there are no runs if there are none.
         self.notes: list[str] = []
-        #: Gives further ones, of whatever keeps the roots up to date.
-        self.troubles: Callable[[], list[str]] = list
         self.tick = 0
         #: The tick at which runs came or went, or their params changed.
         self.listed_at = 0
         #: The tick at which anything last changed at each run's path.
         self.changed_at: dict[Path, int] = {}
-        self._patterns, self._where = Patterns(pattern), where
+        self._patterns, self._where, self._troubles = Patterns(pattern), where, troubles
         self._seen: dict[Path, _Seen] = {}
         self._missing: list[str] = []
         self._rests_until = 0.0
@@ -81,7 +86,7 @@ class Catalog:
     def _find(self) -> tuple[Places, list[str]]:
         """A root may not be there yet, as the viewer can be started before the first job."""
         missing = [f"{root} does not exist" for root in self.roots if not root.exists()]
-        missing += self.troubles()
+        missing += self._troubles()
         for _ in range(2):  # a run may be deleted during the walk
             try:
                 with collecting() as notes:
@@ -92,14 +97,14 @@ class Catalog:
         return Places({}, {}, self.roots[0]), [*missing, trouble]
 
     def _passed_over(self, places: Places) -> list[str]:
-        """Baselines in CSV files would otherwise vanish in silence when our first run begins."""
+        """A note on the CSV files that are not read, as happens once a root has a run of ours."""
         taken = {*places.ours, *places.others}
         names = [places.name_of(path) for root in self.roots for path in passed_over(root, taken)]
         rule = "A CSV file needs a column such as step, and among runs of this library it must be"
         return [f"not read as runs: {few(names)}. {rule} given as a root"] if names else []
 
     def _look(self, places: Places, path: Path) -> _Seen:
-        """The same object as before, if nothing has changed."""
+        """What is at a path now. It is the same object as before if nothing has changed."""
         before = self._seen.get(path)
         description: Hashable
         if path in places.ours:
@@ -124,8 +129,12 @@ class Catalog:
         def facts(entry: Entry) -> Hashable:
             run = entry.origin
             if isinstance(run, ExternalRun):  # the runs in one file hold its rows
-                return rank(entry.params), *run.sources, id(run) if entry.path.is_file() else None
-            return rank(entry.params), run.id, self._where and (entry.status, *entry.tags)
+                return (
+                    sortable(entry.params),
+                    *run.sources,
+                    id(run) if entry.path.is_file() else None,
+                )
+            return sortable(entry.params), run.id, self._where and (entry.status, *entry.tags)
 
         is_same = (before.error, before.notes) == (now.error, now.notes)
         return is_same and [*map(facts, before.entries)] == [*map(facts, now.entries)]
@@ -156,13 +165,13 @@ class Catalog:
 
 
 def _own_copy(entry: Entry) -> Entry:
-    """Settling a listing changes its entries."""
+    """A copy for `settle` to change."""
     origin = entry.origin if entry.manifest else copy(entry.origin)
     return replace(entry, origin=origin, params=dict(entry.params), choices=set(entry.choices))
 
 
 def _has_other_status(seen: _Seen) -> bool:
-    """A job that is killed changes no file."""
+    """Whether a job has died or come back, which changes none of the files that are watched."""
     for entry in seen.entries:
         if (run := entry.manifest) and run.status == "running":
             with suppress(LoggingError):
@@ -180,7 +189,7 @@ def _stamp(path: str) -> Hashable:
 
 
 def _stamps_in(directory: str, *, deep: bool) -> tuple[Hashable, ...]:
-    """The folder of a journal's media changes along with a segment."""
+    """The sizes and times of a directory's files. Media are skipped, as a segment changes too."""
     found: list[Hashable] = []
     with suppress(OSError), os.scandir(directory) as entries:
         for entry in entries:

@@ -67,7 +67,7 @@ class Comparison:
         self._is_counted = {*map(id, self._counted)}
 
     def only(self, number: int) -> "Comparison":
-        """Of one of its groups, which can then be worked on by itself."""
+        """A comparison of just one of its groups."""
         part = copy(self)
         part.groups = [self.groups[number]]
         part._numbers = {id(entry): 0 for entry in part.groups[0].entries}
@@ -88,7 +88,7 @@ class Comparison:
         _warn_of_late_starts(firsts.values())
 
     def scores(self, metric: str, scoring: Scoring) -> list[list[Score]]:
-        """For each group."""
+        """For each group, the scores of its runs that have one."""
         scores: list[list[Score]] = [[] for _ in self.groups]
         ends: list[dict[str, int]] = [{} for _ in self.groups]
         uncovered, short = [], []
@@ -142,7 +142,7 @@ def _warn_of_late_starts(groups: Iterable[list[_Start]]) -> None:
 
 
 def axis_of(entry: Entry, series: Series) -> str | None:
-    """None for another tool's steps, which may be any of ours."""
+    """A series' axis. None for another tool's steps, which may count what any of ours does."""
     is_known = entry.manifest is not None or series.axis in _COUNTS_OF_OTHER_THINGS
     return series.axis if is_known else None
 

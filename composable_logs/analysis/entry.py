@@ -46,13 +46,13 @@ class Entry:
         return self.origin if isinstance(self.origin, Manifest) else None
 
     def add_choices(self, chosen: dict[str, str]) -> None:
-        """A param of the same key keeps its value."""
+        """Add config groups' choices as params. A param of the same key keeps its value."""
         self.params |= {key: choice for key, choice in chosen.items() if key not in self.params}
         self.choices |= chosen.keys()
 
 
 def read_entry(path: Path, name: str) -> Entry:
-    """For a run of ours."""
+    """The entry of a run of ours, from its `run.json` and its tags."""
     run = Manifest.read(path)
     try:
         params = {EXPERIMENT: run.experiment_name, **(run.identity() or identity(run.params, {}))}
@@ -70,7 +70,7 @@ def read_entry(path: Path, name: str) -> Entry:
 def varying(entries: Sequence[Entry]) -> list[str]:
     """The params that are not the same in all runs. One that a run lacks is None there."""
     keys = dict.fromkeys(key for entry in entries for key in entry.params)
-    return [key for key in keys if len({rank(entry.params.get(key)) for entry in entries}) > 1]
+    return [key for key in keys if len({sortable(entry.params.get(key)) for entry in entries}) > 1]
 
 
 def known_keys(entries: Sequence[Entry], keys: str | Sequence[str]) -> list[str]:
@@ -83,11 +83,17 @@ def known_keys(entries: Sequence[Entry], keys: str | Sequence[str]) -> list[str]
 
 
 def listed(keys: str | Sequence[str]) -> list[str]:
+    """One key or several as a list, with each once."""
     return [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
 
 
+def is_like_a_seed(key: str) -> bool:
+    return "seed" in key.lower()
+
+
 def picker(keys: Sequence[str]) -> Callable[[Entry], tuple[Any, ...]]:
-    return lambda entry: tuple(rank(entry.params.get(key)) for key in keys)
+    """A function that gives a run's values of these params, in a form to sort and hash."""
+    return lambda entry: tuple(sortable(entry.params.get(key)) for key in keys)
 
 
 def decides(
@@ -100,11 +106,12 @@ def decides(
 
 
 def decided(entries: Sequence[Entry], key: str, by: Sequence[str]) -> bool:
+    """Whether runs that are alike in the params `by` are always alike in `key`."""
     return decides(entries, picker(by), picker([key]))
 
 
-def rank(value: Any) -> tuple[int, Hashable]:
-    """Makes params of any types sortable and hashable. 1 and 1.0 are alike, and True is not."""
+def sortable(value: Any) -> tuple[int, Hashable]:
+    """A param of any type in a form to sort and hash. 1 and 1.0 are alike, and True is not."""
     if isinstance(value, bool):
         return 1, value
     if isinstance(value, int | float):
@@ -112,15 +119,15 @@ def rank(value: Any) -> tuple[int, Hashable]:
     if isinstance(value, str):
         return 4, value
     if isinstance(value, list):
-        return 5, tuple(map(rank, value))
+        return 5, tuple(map(sortable, value))
     if isinstance(value, dict):
-        return 6, tuple(sorted((key, rank(item)) for key, item in value.items()))
+        return 6, tuple(sorted((key, sortable(item)) for key, item in value.items()))
     return 0, 0
 
 
 def sort_key(params: Mapping[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:
     """Orders groups by these params, and is equal for those that agree in them."""
-    return tuple(rank(params[key]) for key in keys)
+    return tuple(sortable(params[key]) for key in keys)
 
 
 def titles(keys: Iterable[str], taken: Iterable[str]) -> dict[str, str]:

@@ -15,6 +15,8 @@ TAILS = (0.025, 0.975)
 
 
 class Estimate(NamedTuple):
+    """For each column: the centre, the standard deviation, and the two ends of the interval."""
+
     centre: Floats
     std: Floats
     low: Floats

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from composable_logs.analysis.entry import EXPERIMENT, Entry, rank
+from composable_logs.analysis.entry import EXPERIMENT, Entry, sortable
 from composable_logs.core.errors import LoggingError, few, warn
 from composable_logs.external.finding import runs_at
 from composable_logs.external.params import Described, describe, own_params
@@ -70,7 +70,7 @@ def sorted_out(entries: Sequence[Entry]) -> list[Entry]:
     """With each of other tools' runs once, and none that passes for a repeat of another kind."""
     others = [entry for entry in entries if entry.manifest is None]
     gone = set()
-    for alike in _sets(others, lambda entry: rank(entry.params | {EXPERIMENT: None})):
+    for alike in _sets(others, lambda entry: sortable(entry.params | {EXPERIMENT: None})):
         runs = [entry.origin for entry in alike if isinstance(entry.origin, ExternalRun)]
         for run, twin in twins_among(runs):
             run.sources, run.twin = run.sources | twin.sources, twin
@@ -79,7 +79,7 @@ def sorted_out(entries: Sequence[Entry]) -> list[Entry]:
     for in_one_job in _sets([e for e in others if e.job], lambda entry: entry.job):
         _tell_apart(in_one_job)
         _add_own_params(in_one_job)
-    for repeats in _sets([e for e in others if not e.job], lambda entry: rank(entry.params)):
+    for repeats in _sets([e for e in others if not e.job], lambda entry: sortable(entry.params)):
         _warn_of_bare_numbers(repeats)
     return [entry for entry in entries if entry.path not in gone]
 
@@ -110,7 +110,7 @@ def _add_own_params(entries: Sequence[Entry]) -> None:
             if own := identity(own_params(entry.path), {}):
                 owners.append((entry, own))
     for key in dict.fromkeys(key for _, own in owners for key in own):
-        if len({rank(own.get(key)) for _, own in owners}) > 1:
+        if len({sortable(own.get(key)) for _, own in owners}) > 1:
             for entry, own in owners:
                 entry.params[key] = own.get(key)
 

@@ -54,11 +54,11 @@ class Feeds(MetricReader):
         self._histories = Shelf[History](_MOST_BYTES // 8)
         #: Steps and wall times are mostly the same for a run's metrics, and steps for its seeds.
         self._columns: WeakValueDictionary[Hashable, NDArray[Any]] = WeakValueDictionary()
-        #: Those of the question that is being answered.
+        #: The bookmarks of the question that is being answered.
         self._bookmarks: dict[Any, Bookmark] = {}
 
     def version(self, entry: Entry) -> int:
-        """It changes whenever the run does."""
+        """A number that changes whenever the run does."""
         return self._catalog.changed_at.get(entry.path, 0)
 
     def one(
@@ -69,7 +69,7 @@ class Feeds(MetricReader):
         return found[0] if found else None
 
     def names(self, entry: Entry) -> Names:
-        """Under their new names, if there are aliases."""
+        """The names of a run's numbers and media, with the aliases applied."""
         known = self._names.setdefault((entry.path, entry.name), _Read())
         if known.tick != self.version(entry):
             self._answer(entry, known, partial(self._read_names, entry))
@@ -149,9 +149,9 @@ class Feeds(MetricReader):
         return found
 
     def _answer(self, entry: Entry, known: _Read, read: Callable[[], object]) -> None:
-        tick, self._bookmarks = self.version(entry), known.bookmarks
-        known.bookmarks = {}  # they would be ahead of what was found, if reading fails
-        bookmarks = self._bookmarks
+        """Read anew into `known`. If that fails its bookmarks are lost, as they may have moved."""
+        tick, bookmarks = self.version(entry), known.bookmarks
+        self._bookmarks, known.bookmarks = bookmarks, {}
         with collecting() as notes:
             known.found = read()
         known.tick, known.notes, known.bookmarks = tick, notes, bookmarks

@@ -5,7 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
-from composable_logs.analysis.entry import EXPERIMENT, Entry, decided, picker, rank
+from composable_logs.analysis.entry import (
+    EXPERIMENT,
+    Entry,
+    decided,
+    is_like_a_seed,
+    picker,
+    sortable,
+)
 
 #: The choice of a run that stored only its overrides, and had none for that group.
 DEFAULT_CHOICE = "(default)"
@@ -53,7 +60,7 @@ def apart_from_tasks(
 
     def has_one_text(key: str) -> bool:
         values = [entry.params[key] for entry in entries if key in entry.params]
-        return isinstance(values[0], str) and len(set(map(rank, values))) == 1
+        return isinstance(values[0], str) and len(set(map(sortable, values))) == 1
 
     others = [key for key in folded(entries, [*keys, *tasks]) if key not in tasks]
     anchors = [key for key in others if has_one_text(key) or names_a_method(key)]
@@ -77,7 +84,7 @@ def fill_in_choices(entries: Sequence[Entry]) -> None:
 
 
 def _settings(prefix: str, groups: frozenset[str], entry: Entry) -> Hashable:
-    keys = sorted(k for k in entry.params if k.startswith(prefix) and "seed" not in k.lower())
+    keys = sorted(k for k in entry.params if k.startswith(prefix) and not is_like_a_seed(k))
     keys = [key for key in keys if key not in groups]
     return tuple(zip(keys, picker(keys)(entry), strict=True))
 

@@ -11,10 +11,11 @@ from composable_logs.analysis.entry import (
     Entry,
     decided,
     decides,
+    is_like_a_seed,
     known_keys,
     listed,
     picker,
-    rank,
+    sortable,
     varying,
 )
 from composable_logs.analysis.folding import apart_from_tasks, folded
@@ -48,7 +49,7 @@ def grouped(
         return _split(entries, [*(k for k in known_keys(entries, by) if k not in tasks), *tasks])
     seeds = listed(over)
     if seeds == [SEED] and not any(SEED in entry.params for entry in entries):
-        if near := [key for key in keys if SEED in key.lower()]:
+        if near := [*filter(is_like_a_seed, keys)]:
             raise ConfigError(f"the runs have no param {SEED!r}. Set over to {' or '.join(near)}")
         seeds = []  # repeats of an app that takes no seed
     seeds = known_keys(entries, seeds)
@@ -84,7 +85,7 @@ def likely_seeds(entries: Sequence[Entry]) -> list[str]:
     """What to average over, for a caller that was not told."""
     if any(SEED in entry.params for entry in entries):
         return [SEED]
-    return [key for key in varying(entries) if SEED in key.lower()] or [SEED]
+    return [*filter(is_like_a_seed, varying(entries))] or [SEED]
 
 
 def _alike_but_for_numbers(entries: Sequence[Entry]) -> list[str]:
@@ -100,13 +101,15 @@ def _alike_but_for_numbers(entries: Sequence[Entry]) -> list[str]:
 def _warn_of_hidden(
     entries: Sequence[Entry], hidden: Sequence[str], kept: Sequence[str], tasks: Sequence[str]
 ) -> None:
-    """A setting that was tuned for each method and task may also have given one an easier task."""
+    """Warn of the `hidden` params in which methods differ on one task, as that may be unfair."""
     typed, found = {key for entry in entries for key in entry.typed}, list[str]()
     for task in _split(entries, tasks):
         for key in (key for key in folded(task.entries, [*kept, *hidden]) if key in hidden):
             values = [entry.params[key] for entry in task.entries if key in entry.params]
             # Other text is mostly a name that is made of the method's and the task's.
-            if len({*map(rank, values)}) > 1 and (key in typed or not isinstance(values[0], str)):
+            if len({*map(sortable, values)}) > 1 and (
+                key in typed or not isinstance(values[0], str)
+            ):
                 found.append(key)
     if found:
         warn(
@@ -152,4 +155,4 @@ def _mentions(value: Any, seed: Any) -> bool:
         return any(_mentions(item, seed) for item in value)
     if isinstance(value, str):
         return bool(re.search(rf"(?<!\d)0*{re.escape(str(seed))}(?!\d)", value))
-    return rank(value) == rank(seed)
+    return sortable(value) == sortable(seed)

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from composable_logs.analysis.aliases import Aliases
-from composable_logs.analysis.entry import Entry, rank, read_entry
-from composable_logs.analysis.external_entries import entries_at, sorted_out, warn_if_unmatched
+from composable_logs.analysis.entry import Entry, is_like_a_seed, sortable
+from composable_logs.analysis.external_entries import sorted_out, warn_if_unmatched
 from composable_logs.analysis.folding import fill_in_choices
-from composable_logs.analysis.places import runs_under
+from composable_logs.analysis.places import Places
 from composable_logs.bucket.copies import Depth
 from composable_logs.bucket.trees import fetched
 from composable_logs.core.errors import LoggingError, warn
 from composable_logs.core.options import PathText
 from composable_logs.external.patterns import Patterns
-from composable_logs.run.manifest import FILE_NAME
 
 #: Wraps a long loop, as a progress bar does.
 Track: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
@@ -33,7 +32,7 @@ class Listing:
     damaged: dict[str, str] = field(default_factory=dict)
 
     def counts(self) -> str:
-        """Such as `4 finished, 1 failed`."""
+        """How many runs have each status, such as `4 finished, 1 failed`."""
         counts = Counter[str](entry.status for entry in self.entries)
         counts += Counter(damaged=len(self.damaged))
         return ", ".join(f"{count} {status}" for status, count in counts.most_common())
@@ -41,37 +40,6 @@ class Listing:
     def report_damage(self, name: str, error: Exception) -> None:
         self.damaged[name] = str(error)
         warn(f"the run {name} is left out: {error}")
-
-
-@dataclass
-class Places:
-    """The paths of the runs under some roots, and the directory from which runs are named."""
-
-    ours: dict[Path, None]
-    #: Other tools', each with whether it lies among ours.
-    others: dict[Path, bool]
-    base: Path
-
-    @classmethod
-    def under(cls, roots: Sequence[Path], *, may_be_empty: bool = False) -> "Places":
-        """With `may_be_empty`, a root need not even exist."""
-        present = [root for root in roots if root.exists() or not may_be_empty]
-        ours, others = runs_under(present)
-        if not (ours or others or may_be_empty):
-            raise LoggingError(
-                f"there is no run under {', '.join(map(str, roots))}: no directory there has a "
-                f"{FILE_NAME}, event files, or a CSV file with a column such as step or seed"
-            )
-        above = [root.parent if root in ours or root in others else root for root in roots]
-        return cls(ours, others, Path(os.path.commonpath(above)))
-
-    def name_of(self, path: Path) -> str:
-        return str(path.relative_to(self.base))
-
-    def entries_at(self, path: Path, patterns: Patterns) -> list[Entry]:
-        if path in self.ours:
-            return [read_entry(path, self.name_of(path))]
-        return entries_at(path, self.base, patterns, beside_ours=self.others[path])
 
 
 def absolute(roots: Sequence[PathText]) -> list[Path]:
@@ -120,8 +88,8 @@ def _tell_parents_apart(entries: Sequence[Entry]) -> None:
         for entry in entries
         if (run := entry.manifest) and run.parent
     ]
-    for key in {key for _, changed in forks for key in changed if "seed" not in key.lower()}:
+    for key in {key for _, changed in forks for key in changed if not is_like_a_seed(key)}:
         values = [c[key]["from"] if key in c else fork.params.get(key) for fork, c in forks]
-        if len(set(map(rank, values))) > 1:
+        if len(set(map(sortable, values))) > 1:
             for (fork, _), value in zip(forks, values, strict=True):
                 fork.params[f"parent.{key}"] = value

@@ -43,7 +43,7 @@ class Ranges:
             self._ranges.setdefault(name, []).append(scores)
 
     def of(self, task: str) -> tuple[float, float]:
-        """Only the tasks that are asked for have to make sense."""
+        """A task's low and high score. They are checked here, so other rows may be anything."""
         alike = [name for name in self._ranges if plain(name) == plain(task)]
         if task not in self._ranges and len(alike) != 1:
             hint = suggest(task, self._ranges)

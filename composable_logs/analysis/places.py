@@ -2,14 +2,51 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from composable_logs.analysis.entry import Entry, read_entry
+from composable_logs.analysis.external_entries import entries_at
 from composable_logs.core.errors import LoggingError
 from composable_logs.external.finding import candidates
+from composable_logs.external.folders import walk
+from composable_logs.external.patterns import Patterns
 from composable_logs.run.manifest import FILE_NAME, run_dirs
 
 
-def runs_under(roots: Sequence[Path]) -> tuple[dict[Path, None], dict[Path, bool]]:
+@dataclass
+class Places:
+    """The paths of the runs under some roots, and the directory from which runs are named."""
+
+    #: An ordered set.
+    ours: dict[Path, None]
+    #: Other tools', each with whether it lies among ours.
+    others: dict[Path, bool]
+    base: Path
+
+    @classmethod
+    def under(cls, roots: Sequence[Path], *, may_be_empty: bool = False) -> "Places":
+        """With `may_be_empty`, a root need not even exist."""
+        present = [root for root in roots if root.exists() or not may_be_empty]
+        ours, others = _runs_under(present)
+        if not (ours or others or may_be_empty):
+            raise LoggingError(
+                f"there is no run under {', '.join(map(str, roots))}: no directory there has a "
+                f"{FILE_NAME}, event files, or a CSV file with a column such as step or seed"
+            )
+        above = [root.parent if root in ours or root in others else root for root in roots]
+        return cls(ours, others, Path(os.path.commonpath(above)))
+
+    def name_of(self, path: Path) -> str:
+        return str(path.relative_to(self.base))
+
+    def entries_at(self, path: Path, patterns: Patterns) -> list[Entry]:
+        if path in self.ours:
+            return [read_entry(path, self.name_of(path))]
+        return entries_at(path, self.base, patterns, beside_ours=self.others[path])
+
+
+def _runs_under(roots: Sequence[Path]) -> tuple[dict[Path, None], dict[Path, bool]]:
     """The paths of our runs; and those of other tools', each with whether it lies among ours."""
     ours: list[Path] = []
     others: dict[Path, bool] = {}
@@ -24,13 +61,17 @@ def runs_under(roots: Sequence[Path]) -> tuple[dict[Path, None], dict[Path, bool
 
 
 def _with_linked_folders(root: Path, seen: set[Path]) -> Iterator[Path]:
-    """Links inside a run or a Hydra job are not followed, as those often lead to a data set."""
+    """The root, and the links under it that lead to further folders.
+
+    Links inside a run or a Hydra job are not followed, as those often lead to a data set.
+    """
     yield root
     seen.add(root.resolve())
-    for directory, folders, files in os.walk(root):
-        is_a_job = FILE_NAME in files or ".hydra" in folders
-        folders[:] = [] if is_a_job else sorted(f for f in folders if not f.startswith("."))
-        for link in filter(Path.is_symlink, (Path(directory, name) for name in folders)):
+    for folder in walk(root):
+        if ".hydra" in folder.names:
+            folder.subfolders.clear()
+            continue
+        for link in folder.links:
             target = link.resolve()
             leads_up = link.parent.resolve().is_relative_to(target)
             if not leads_up and not any(map(target.is_relative_to, seen)):

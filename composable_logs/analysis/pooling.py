@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 
-from composable_logs.analysis.entry import EXPERIMENT, Entry, listed, rank, varying
+from composable_logs.analysis.entry import EXPERIMENT, Entry, listed, sortable, varying
 from composable_logs.analysis.folding import folded
 from composable_logs.analysis.groups import SEED, Group
 from composable_logs.core.errors import few, warn
@@ -22,7 +22,7 @@ def warn_of_repeats(groups: Sequence[Sequence[Entry]], over: str | Sequence[str]
     for number, entries in enumerate(groups):
         for entry in (e for e in entries if any(e.params.get(key) is not None for key in seeds)):
             # Another tool's experiment may be named only after a folder in the job's directory.
-            params = rank(entry.params | ({EXPERIMENT: None} if entry.job else {}))
+            params = sortable(entry.params | ({EXPERIMENT: None} if entry.job else {}))
             if (first := firsts.setdefault((number, params), entry)) is not entry:
                 repeats.append(f"{entry.name} like {first.name}")
     if repeats:
@@ -38,7 +38,7 @@ def warn_of_pooled_tasks(groups: Sequence[Group], *, is_iqm: bool) -> None:
     for group in groups:
         for key in folded(group.entries, varying(group.entries)):
             values = [entry.params.get(key) for entry in group.entries]
-            is_shared = len(set(map(rank, values))) < len(values)
+            is_shared = len(set(map(sortable, values))) < len(values)
             may_be = is_iqm and is_shared and key != EXPERIMENT
             if isinstance(values[0], str) and (may_be or _NAMES_A_TASK.fullmatch(key)):
                 pooled.append(key)

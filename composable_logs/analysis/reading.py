@@ -17,7 +17,7 @@ from composable_logs.run.tags import IGNORE
 
 
 class MetricReader:
-    """Reads a metric from runs of a listing, under any of its names."""
+    """A reader of one metric from the runs of a listing, under any of its names."""
 
     def __init__(self, listing: Listing, source: str | None = None, track: Track = iter) -> None:
         self.listing, self.source, self.track = listing, source, track
@@ -63,7 +63,10 @@ class MetricReader:
     def one(
         self, entry: Entry, metric: str, note_name: Callable[[str], None] = lambda _: None
     ) -> Series | None:
-        """The series that has the very name goes before one that has another for the same."""
+        """One run's numbers of a metric. The exact name goes before an alias of it.
+
+        `note_name` is told each name that the run has, for a hint if the metric is not found.
+        """
         alias, target = self.listing.aliases, self.listing.aliases(metric)
 
         def wanted(name: str) -> bool:
@@ -113,7 +116,7 @@ class MetricReader:
         return run.series(wanted, self.source_for(entry))
 
     def _candidates(self, entry: Entry, wanted: Callable[[str], bool]) -> Iterator[list[Series]]:
-        """From the lowest rank and the fullest child first: a child may have a filter."""
+        """The wanted series in each rank and child, the likeliest first. A filter may hide some."""
         run, source = entry.origin, self.source_for(entry)
         if isinstance(run, ExternalRun):
             yield self._of_another_tool(entry, run, wanted)

@@ -31,7 +31,8 @@ from composable_logs.run.manifest import FORMAT_VERSION, Manifest
 from composable_logs.run.ranks import child_dir, ranks_in
 from composable_logs.run.settings import RunSettings
 
-Watch = Callable[[Iterable[Any]], Iterable[Any]]
+#: Wraps the records as they are read, as a progress bar does.
+Track = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Replayed:
 
 
 def replay(
-    directory: Path, make_child: Callable[[], Child], source: str | None = None, watch: Watch = iter
+    directory: Path, make_child: Callable[[], Child], source: str | None = None, track: Track = iter
 ) -> Replayed:
     """Make a child hold the run's records, or those that `source` took, and list it in `run.json`.
 
@@ -66,7 +67,7 @@ def replay(
         taker = name if source and name in run.children else ANYONE
         for rank in (0, *ranks_in(directory)):
             copy = _Copy(run, directory, rank, make_child() if rank else child, place)
-            copy.carry_out(taker, is_stale, watch, result)
+            copy.carry_out(taker, is_stale, track, result)
         return result
     finally:
         lock.release()
@@ -113,7 +114,7 @@ class _Copy:
         inbox = Inbox(lambda: None, lambda: None, enabled=False)
         self._recorder = Recorder(RunSettings(patience_secs=math.inf), inbox)
 
-    def carry_out(self, source: str, is_stale: bool, watch: Watch, result: Replayed) -> None:
+    def carry_out(self, source: str, is_stale: bool, track: Track, result: Replayed) -> None:
         run, recorder, name = self._run, self._recorder, self._child.name
         history = journal_of(self._directory, run, self._rank)
         journal = recorder.open_journal(history, self._rank, len(run.attempts))
@@ -129,7 +130,7 @@ class _Copy:
             store = recorder.add(self._child, child_dir(self._directory, self._place, self._rank))
             assert isinstance(store, StoreFollower)
             if source != name:
-                self._offer(journal, recorder.pipeline.streams.takers[0], source, watch)
+                self._offer(journal, recorder.pipeline.streams.takers[0], source, track)
             run.children[name], run.format_version = self._place, FORMAT_VERSION
             if not self._rank:
                 run.note_journal(*journal.on_disk)
@@ -146,13 +147,13 @@ class _Copy:
     def _sources(self) -> list[Source]:
         return list(stored_sources(self._run.children, self._directory, self._rank))
 
-    def _offer(self, journal: JournalWriter, taker: Taker, source: str, watch: Watch) -> None:
+    def _offer(self, journal: JournalWriter, taker: Taker, source: str, track: Track) -> None:
         """Add to the journal the records that the child is to take, and has not taken yet."""
         history = journal.history()
 
         def due(filler: Filler) -> Iterator[Filled]:
             rows = history.rows(history.start_of(source), taker=source)
-            timed = ((shape, self._timed(record)) for shape, record in watch(rows))
+            timed = ((shape, self._timed(record)) for shape, record in track(rows))
             return chain(filler.fill(timed), filler.write_reduced(ReducingLane.close))
 
         wanted = (filled.record for filled in due(Filler(taker)))

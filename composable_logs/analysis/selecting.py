@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Hashable, Sequence
 
-from composable_logs.analysis.entry import Entry, rank
+from composable_logs.analysis.entry import Entry, sortable
 from composable_logs.core.errors import ConfigError, few, suggest, warn
 from composable_logs.core.text import shown
 
@@ -17,8 +17,9 @@ _OF_EVERY_RUN: dict[str, Callable[[Entry], list[str]]] = {
 def named(entries: list[Entry], names: Sequence[str]) -> list[Entry]:
     """Those with these names, as `runs` lists them."""
     known, wanted = {entry.name for entry in entries}, set(names)
-    for name in (name for name in names if name not in known):
-        raise ConfigError(f"there is no run named {name!r}. {suggest(name, known)}")
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"there is no run named {name!r}. {suggest(name, known)}")
     return [entry for entry in entries if entry.name in wanted]
 
 
@@ -46,12 +47,12 @@ def _with_value(entries: list[Entry], key: str, text: str) -> list[Entry]:
     allowed = _readings(text).union(*map(_readings, words))
     held = [shown(entry.params.get(key)) for entry in entries]
     lacking = [e.name for e in entries if e.manifest is None and key not in e.params]
-    if lacking and rank(None) not in allowed:
+    if lacking and sortable(None) not in allowed:
         warn(f"{few(lacking)} have no param {key}, so --where {condition} leaves them out")
-    entries = [entry for entry in entries if rank(entry.params.get(key)) in allowed]
+    entries = [entry for entry in entries if sortable(entry.params.get(key)) in allowed]
     if not entries:
         raise ConfigError(f"no run has {condition}. {suggest(text, held)}")
-    met = {rank(entry.params.get(key)) for entry in entries}
+    met = {sortable(entry.params.get(key)) for entry in entries}
     if met.isdisjoint(_readings(text)):
         for word in words:
             if met.isdisjoint(_readings(word)):
@@ -61,7 +62,7 @@ def _with_value(entries: list[Entry], key: str, text: str) -> list[Entry]:
 
 def _readings(word: str) -> set[tuple[int, Hashable]]:
     """`1` may be a param's text or its number."""
-    return {rank(word), rank(_parsed(word))}
+    return {sortable(word), sortable(_parsed(word))}
 
 
 def _parsed(word: str) -> object:

@@ -34,9 +34,11 @@ Keys = str | Sequence[str]
 
 
 class LoadedSweep:
-    """Runs as they stood when they were listed. Their points are read when they are asked for.
+    """The runs that `load_sweep` has found, and DataFrames that list and compare them.
 
-    A param whose key is the title of another column goes under `params.<key>`.
+    The list of runs is fixed when it is loaded, and points are read when they are asked for.
+    `damaged` maps the name of each run that could not be read so far to its error. A param whose
+    key is the title of another column goes under `params.<key>`.
     """
 
     def __init__(self, reader: MetricReader) -> None:
@@ -47,7 +49,10 @@ class LoadedSweep:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """A row a run: `run`, `status`, `last_step`, the params that vary, and `path`."""
+        """A row a run: `run`, `status`, `last_step`, the params that vary, and `path`.
+
+        Each config group has a column too, and so have `tags` if any run has one.
+        """
         entries, keys = self._entries, varying(self._entries)
         head: dict[str, Any] = {
             "run": [entry.name for entry in entries],
@@ -86,9 +91,10 @@ class LoadedSweep:
         return pd.concat([frame, pd.DataFrame(cells, index=frame.index)], axis=1)
 
     def series(self, metric: str) -> pd.DataFrame:
-        """One metric of every run: `run`, `step`, `wall_time`, `value`, then the params.
+        """One `metric`, such as `"test/reward"`, of every run that has it, with a row a point.
 
-        Those are the ones that the command's tables show. No other metric is held in memory.
+        The columns are `run`, `step`, `wall_time`, `value`, and the params that tell the runs
+        apart. No other metric is held in memory.
         """
         entries, sizes = [], []
         parts: dict[str, list[Any]] = {"step": [], "wall_time": [], "value": []}
@@ -117,13 +123,18 @@ class LoadedSweep:
         unfinished: bool = False,
         bootstrap_seed: int = 0,
     ) -> pd.DataFrame:
-        """A row for each combination of the params that vary besides `over`, or of those in `by`.
+        """Compare settings on a `metric`, with a row for each group of repeated runs.
 
-        The columns are those params, `n`, `mean`, `std`, `ci_low` and `ci_high`: Student's t at
-        95% over each run's `value`, or its mean over its `last` points, up to the step `at`. With
-        `statistic="iqm"`, `iqm` takes the place of `mean`, and the interval is a seeded bootstrap.
-        A warning counts the runs that are left out: the damaged, the ignored, those without the
-        metric and, unless asked for, the unfinished.
+        Runs are repeats if they differ only in the params `over`; or, if `by` is given, if they
+        agree in those. Each run counts with its `value`, which is `"last"`, `"max"` or `"min"`, or
+        with the mean of its `last` so many points. Only steps up to `at` are looked at.
+
+        The columns are the group's params, `n`, `mean`, `std`, and the 95% interval `ci_low` and
+        `ci_high` by Student's t. With `statistic="iqm"`, `iqm` takes the place of `mean`, and the
+        interval is a bootstrap from `bootstrap_seed`.
+
+        A warning counts the runs that are left out: the damaged, those tagged `ignore`, those
+        without the metric and, unless `unfinished` is true, those that have not finished.
         """
         scoring = Scoring.checked(value, last, at)
         statistic = checked("", {"statistic": statistic}, {"statistic": Statistic})["statistic"]
@@ -140,10 +151,11 @@ class LoadedSweep:
     def best(
         self, metric: str, mode: Mode = "max", *, with_checkpoint: bool = False
     ) -> pd.DataFrame:
-        """A row a run, best first: `run`, `value`, `step`, the params, `path` and `checkpoint`.
+        """Each run's best value of a `metric`: its highest, or with `mode="min"` its lowest.
 
-        The checkpoint is that of the best step, or None if there is none or it is not kept. With
-        `with_checkpoint`, only the steps that have one count.
+        There is a row a run, best first: `run`, `value`, `step`, the params that vary, `path` and
+        `checkpoint`. The checkpoint is that of the best step, or None if none was saved there or
+        it is not kept. With `with_checkpoint`, only the steps that have one count.
         """
         mode = checked("", {"mode": mode}, {"mode": Mode})["mode"]
         found = best_points(self._reader, metric, mode, with_checkpoint=with_checkpoint)
@@ -170,11 +182,14 @@ class LoadedSweep:
         bootstrap_seed: int = 0,
         **options: Any,
     ) -> pd.DataFrame:
-        """For each group across `tasks`, its `mean`, `median`, `iqm` and `optimality_gap`.
+        """Each method's `mean`, `median`, `iqm` and `optimality_gap` of a `metric` across tasks.
 
-        The columns are the group's params, `statistic`, `value`, `ci_low` and `ci_high`.
-        `normalize` maps each task to its low and high score, or is a file that does. The options
-        are `summary`'s: `over`, `by`, `value`, `last`, `at` and `unfinished`.
+        `tasks` is the param, or the params, that name a task, such as `"env"`. `normalize` maps
+        each task to its low and high score, or is a CSV or YAML file that does. The `options` are
+        `summary`'s `over`, `by`, `value`, `last`, `at` and `unfinished`.
+
+        The columns are the method's params, `statistic`, `value`, and the 95% interval `ci_low` and
+        `ci_high`. That comes from `resamples` draws within each task, seeded by `bootstrap_seed`.
         """
         methods = self._methods(metric, tasks, normalize, **options)
         results = across_tasks.aggregates(methods, resamples, bootstrap_seed)
@@ -190,9 +205,11 @@ class LoadedSweep:
         bootstrap_seed: int = 0,
         **options: Any,
     ) -> pd.DataFrame:
-        """For each pair of groups, the probability that a run of the first beats one of the other.
+        """For each pair of methods, the probability that a run of the first beats one of the other.
 
-        The columns are the params, `other.<param>`, `value`, `ci_low` and `ci_high`.
+        The arguments are those of `aggregate`. A pair comes in both orders, and is compared on the
+        tasks that both have. The columns are the params, `other.<param>`, `value`, `ci_low` and
+        `ci_high`.
         """
         methods = self._methods(metric, tasks, normalize, **options)
         results = across_tasks.improvements(methods, resamples, bootstrap_seed)
@@ -209,7 +226,12 @@ class LoadedSweep:
         bootstrap_seed: int = 0,
         **options: Any,
     ) -> pd.DataFrame:
-        """For each group and `threshold`, the share of its runs that score above it, as `value`."""
+        """For each method and threshold, the share of its runs that score above the threshold.
+
+        `thresholds` is a list of scores, or how many to spread evenly from 0, or a lower score, to
+        the highest. The other arguments are those of `aggregate`. The columns are the params,
+        `threshold`, `value`, `ci_low` and `ci_high`.
+        """
         methods = self._methods(metric, tasks, normalize, **options)
         results = across_tasks.profiles(methods, thresholds, resamples, bootstrap_seed)
         return results_frame(results, list(methods[0].params), "threshold")
@@ -245,10 +267,15 @@ def load_sweep(
     aliases: Mapping[str, str] | None = None,
     pattern: Keys | None = None,
 ) -> LoadedSweep:
-    """Open the runs at any depth under a directory or an address, or several. They may be live.
+    """Find the runs under `root`, at any depth, and return them as a `LoadedSweep`.
 
-    Other tools' runs are found too, and a damaged run is left out with a warning. The other
-    arguments are as in `load_run`.
+    `root` is a directory, an address in a bucket or another tool's CSV file, or a list of these.
+    Runs may still be being written. Other tools' runs are found too, and a damaged run is left out
+    with a warning. If there is no run, it raises `LoggingError`.
+
+    `source` names the backend whose own files are read, in place of the journal. `aliases` maps old
+    names of metrics, params and their values to new ones. `pattern`, such as `"{algo}/{seed}"`,
+    takes the params of other tools' runs from the end of their paths.
     """
     roots = [root] if isinstance(root, str | os.PathLike) else root
     return LoadedSweep(MetricReader(scan(roots, Aliases(aliases), pattern), source))

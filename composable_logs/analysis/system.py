@@ -23,12 +23,12 @@ class SystemUsage:
         self._read: dict[SampleFile, tuple[int, dict[str, Line]]] = {}
 
     def names(self) -> list[str]:
-        """Of what is measured. A limit goes with the measure that it limits."""
+        """The names of what is measured, without those of the limits."""
         found = {name for _, lines in self._files() for name in lines}
         return sorted(name for name in found if _LIMIT not in name)
 
     def limit(self, name: str) -> float | None:
-        """The latest, if one was sampled."""
+        """The latest limit on a measure, if one was sampled."""
         limits = (
             line.values[-1]
             for _, lines in reversed(self._files())

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from composable_logs.analysis.estimates import Floats
 
 Places: TypeAlias = NDArray[Any]
+#: The stretches of a curve in the viewer, at most, and with `plot --keep-spikes`.
+MOST_STRETCHES = 512
 #: Beyond so many values, the mean of runs with different steps is looked at in halves.
 _MOST_CELLS = 2_000_000
 
@@ -84,7 +86,7 @@ def _extremes(grid: Places, values: Floats, width: float) -> NDArray[np.intp]:
 
 
 def _distinct(lines: Sequence[Line]) -> list[Places]:
-    """Seeds mostly have the very same steps."""
+    """The first line's places, and those that differ from them. Seeds mostly have the same."""
     first = lines[0].places
     others = (line.places for line in lines if line.places is not first)
     return [first, *(places for places in others if not np.array_equal(places, first))]

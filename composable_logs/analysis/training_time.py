@@ -46,7 +46,7 @@ def seconds_trained(entry: Entry, series: Series) -> Floats:
 
 
 class _Clock:
-    """Turns wall times into seconds of training."""
+    """A run's training clock, which turns wall times into seconds of training."""
 
     def __init__(self, starts: Sequence[float], moments: Floats) -> None:
         """`moments` are the wall times of what still counts."""
@@ -62,7 +62,7 @@ class _Clock:
 
 
 def _attempt_starts(run: Manifest) -> list[float]:
-    """A fork's begin with its parent's, if that is still in its place."""
+    """When each attempt began. A fork's list starts with its parent's, if that can be found."""
     starts = [float(attempt["started"]) for attempt in run.attempts]
     try:
         parent = Manifest.read(Path(run.parent["path"])) if run.parent else None
@@ -74,7 +74,7 @@ def _attempt_starts(run: Manifest) -> list[float]:
 
 
 def _rewinds(history: History) -> Iterator[float]:
-    """When each stretch ended that an attempt itself abandoned: at the last record in it."""
+    """For each rewind that abandoned records, the wall time of the last of them."""
     last_block = None
     for before, entry in pairwise(history.written):
         last_block = before if before.head.kind == Kind.BLOCK else last_block

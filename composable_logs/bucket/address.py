@@ -2,25 +2,21 @@
 
 import os
 import re
-import shutil
-import time
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from composable_logs.core import disk
+from composable_logs.bucket.files import write
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.options import BUCKET_URL, PathText
 
-#: In a directory that stands for a run in a bucket.
+#: The hidden folder of our own notes, in a directory that stands for a run in a bucket.
 BOOKKEEPING = ".bucket"
 _ADDRESS_FILE = "address"
 _BUCKET_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class Address(NamedTuple):
-    """Such as `s3://bucket/prefix`. The key has no slash at either end, and may be empty."""
+    """A place such as `s3://bucket/prefix`. The key may be empty, and has no slash at its ends."""
 
     scheme: str
     bucket: str
@@ -60,7 +56,7 @@ def is_plain_name(name: str) -> bool:
 
 
 class Cache:
-    """`logging.cache_dir`. Jobs work in one part of it, and readers keep copies in another."""
+    """The directory `logging.cache_dir`. Jobs work in one part, readers keep copies in another."""
 
     def __init__(self, directory: PathText | None = None) -> None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "composable_logs")
@@ -93,29 +89,4 @@ def address_of(path: PathText) -> Address | None:
 
 def note_address(run_dir: Path, address: Address) -> None:
     if address_of(run_dir) != address:
-        disk.make_dir(run_dir / BOOKKEEPING)
-        with disk.replacing(run_dir / BOOKKEEPING / _ADDRESS_FILE, draft_name()) as file:
-            file.write(str(address).encode())
-
-
-def draft_name() -> str:
-    """For a file that several processes may write at once."""
-    return f".{os.urandom(8).hex()}.draft"
-
-
-def set_aside(run_dir: Path, paths: Iterable[Path]) -> Path:
-    """Move parts of a run to a hidden directory beside it, and return that."""
-    aside = run_dir.with_name(".set-aside") / f"{time.time_ns()}" / run_dir.name
-    for path in list(paths):
-        (target := aside / path.relative_to(run_dir)).parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
-            path.rename(target)
-    return aside
-
-
-def remove(path: Path) -> None:
-    """A file or a directory, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
+        write(run_dir / BOOKKEEPING / _ADDRESS_FILE, str(address).encode())

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from composable_logs.bucket import layout, pieces, unsent
-from composable_logs.bucket.address import note_address, remove, set_aside
+from composable_logs.bucket.address import note_address
 from composable_logs.bucket.client import Bucket, despite_merges
+from composable_logs.bucket.files import remove, set_aside, write
 from composable_logs.bucket.head import JOB, Head, rank_of
 from composable_logs.bucket.outboxes import outbox_files
 from composable_logs.bucket.tags import exchange_tags
@@ -19,12 +20,15 @@ from composable_logs.run import lock
 from composable_logs.run.manifest import FILE_NAME, Manifest
 from composable_logs.run.tags import FILE_NAME as TAGS_FILE
 
-#: For the further ranks on a machine, which have no part in the run's own lock.
+#: The further ranks on one machine take turns by this lock. They never hold the run's own.
 LOCK_FILE = ".arrival-lock"
 
 
 def arrive(bucket: Bucket, run_dir: Path, head: Head, launch_dir: Path, *, records: bool) -> None:
-    """`head` is the job's. Without `records`, only `run.json` and the stand-ins are laid out."""
+    """Give `run_dir` what it lacks of the run whose job has this `head`.
+
+    Without `records`, only `run.json` and the stand-ins are laid out.
+    """
     if not head.run:
         raise LoggingError(f"{bucket.address} is not a run any more")
 
@@ -42,7 +46,7 @@ def arrive(bucket: Bucket, run_dir: Path, head: Head, launch_dir: Path, *, recor
         run = _with_later_attempts(local, head.run) if unsent.has_unsent(run_dir, JOB) else head.run
         if run["dir"] == str(bucket.address) or not BUCKET_URL.match(run["dir"]):
             run = run | {"dir": str(run_dir)}  # else it was copied, and becomes a run of its own
-        pieces.write(run_dir / FILE_NAME, json.dumps(run, indent=2).encode())
+        write(run_dir / FILE_NAME, json.dumps(run, indent=2).encode())
 
     despite_merges(try_once)
 
@@ -57,7 +61,7 @@ def has_diverged(run_dir: Path, writer: str, head: Head) -> bool:
 
 
 def local_run(run_dir: Path) -> dict[str, Any]:
-    """Empty if there is none that can be read."""
+    """The fields of the directory's `run.json`; empty if there is none that can be read."""
     try:
         return vars(Manifest.read(run_dir))
     except LoggingError:
@@ -65,12 +69,15 @@ def local_run(run_dir: Path) -> dict[str, Any]:
 
 
 def _went_on_elsewhere(run_dir: Path, head: Head) -> bool:
-    """Every writer begins a segment of its own."""
+    """Whether another directory has added to the run: each writer begins a new segment."""
     return any(not (run_dir / name).exists() for name in filter(layout.is_segment, head.files))
 
 
 def _with_later_attempts(local: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
-    """For a directory that is ahead. The attempts that it does not know of have sent no record."""
+    """The `local` fields of `run.json`, with the attempts that only the bucket's `run` lists.
+
+    This is for a directory that is ahead of the bucket, so those attempts have sent no record.
+    """
     own = {one.get("holder"): one for one in local["attempts"]}
     if all(one.get("holder") in own for one in run["attempts"]):
         return local
@@ -81,7 +88,10 @@ def _with_later_attempts(local: dict[str, Any], run: dict[str, Any]) -> dict[str
 
 
 def _set_aside_what_is_not_the_runs(bucket: Bucket, run_dir: Path, heads: layout.Heads) -> None:
-    """All of it goes, as the backends' files would bring the same records back."""
+    """Empty a directory that holds another run, or records that conflict with the bucket's.
+
+    The backends' files go too, as a resume would import the same records from them.
+    """
     local, run = local_run(run_dir), heads[JOB].run
     first = [one.get("holder") for one in (*local.get("attempts", ())[:1], run["attempts"][0])]
     if first[0] != first[-1]:

@@ -20,9 +20,10 @@ class Item(NamedTuple):
 
 
 class Backlog:
-    """No mark goes before its checkpoint, and no entry before an earlier one.
+    """The queue of one writer's entries that have not been sent.
 
-    A mark whose checkpoint was deleted before its turn waits for the next that has one.
+    No mark goes before its checkpoint, and no entry before an earlier one. A mark whose checkpoint
+    was deleted before its turn waits for the next mark that has one.
     """
 
     def __init__(self, scanner: Scanner, kept: Kept, fork_mark: str | None) -> None:
@@ -32,11 +33,11 @@ class Backlog:
         self._last: Entry | None = None
         self._scanner, self._kept, self._fork_mark = scanner, kept, fork_mark
 
-    def read_on(self, sent: dict[Path, int], *, has_shards: bool) -> None:
+    def read_on(self, sent: dict[Path, int]) -> None:
         """`sent` has the bytes of each segment that are in the bucket."""
         for entry in self._scanner.new_entries():
             if mark := mark_in(entry):
-                self._kept.knows(mark, entry.number)
+                self._kept.note_mark(mark, entry.number)
             if not self.items and entry.end <= sent.get(entry.path, 0):
                 self.marks.read(entry, mark)
                 self._last = entry
@@ -45,19 +46,19 @@ class Backlog:
                 # A fork copies its first checkpoint just before it writes its first segment.
                 is_a_copy = mark.id == self._fork_mark
                 moment = entry.path.stat().st_mtime if is_a_copy else mark.wall_time
-                self._kept.adopt(mark, moment, has_shards=has_shards)
-            if self.items and _is_plain(self.items[-1], entry) and not mark:
+                self._kept.adopt(mark, moment)
+            if self.items and _can_be_merged(self.items[-1], entry) and not mark:
                 self.items.pop()
             self.items.append(Item(entry, mark))
 
     def snapshots(self) -> Iterator[Snapshot]:
-        """Those that have yet to be sent, in order."""
+        """The checkpoints that have yet to be sent, in order."""
         for _, mark in self.items:
             if mark and (snapshot := self._waiting_for(mark)):
                 yield snapshot
 
     def ready(self, *, is_last: bool) -> list[Item]:
-        """The first items, as far as they may go."""
+        """The items at the front that may be sent now. `is_last` says that no round follows."""
         held: int | None = None
         for number, (_, mark) in enumerate(self.items):
             if mark and mark.id in self._kept.saved:
@@ -67,7 +68,7 @@ class Backlog:
                     held = 0 if mark.id == self._fork_mark else number
                 if self._waiting_for(mark):
                     return self.items[:held]
-        # The checkpoint for which one was dropped may have no mark yet.
+        # A dropped checkpoint's successor may have a snapshot already, and no mark yet.
         may_come = any(map(self._waiting_for, (s.mark for s in [*self._kept.pending.values()])))
         return self.items[: held if may_come and not is_last else None]
 
@@ -76,7 +77,7 @@ class Backlog:
             self.marks.read(entry, mark)
             self._last = entry
             if mark and is_on_disk(mark):
-                self._kept.passed(mark)
+                self._kept.note_sent(mark)
         del self.items[: len(items)]
 
     def as_far_as_sent(self, run: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +101,7 @@ class Backlog:
         return None if is_done else snapshot
 
 
-def _is_plain(item: Item, following: Entry) -> bool:
+def _can_be_merged(item: Item, following: Entry) -> bool:
     """Whether the following entry can stand for it, so that an outage costs little memory."""
     one, other = ((e.path, e.head.rewind, e.head.attempt) for e in (item.entry, following))
     return item.mark is None and one == other

@@ -22,6 +22,7 @@ _MOST_PARTS = 9000
 _SMALL_BYTES = 256 << 10
 _SMALL_SECS, _LARGE_SECS = 10, 180
 _THREADS, _MOST_TRIES = 8, 5
+#: The ids of the processes that have used obstore. A forked one inherits its parent's.
 _USED_BY: set[int] = set()
 _ADVICE = {
     "NoSuchBucket": "Create the bucket first, or check its name and the endpoint",
@@ -76,7 +77,7 @@ class Bucket:
         _USED_BY.add(os.getpid())
 
     def get(self, key: str, unless_tag: str | None = None) -> Stored | None:
-        """None if it still has that tag."""
+        """A small object, or None if its tag is still `unless_tag`. Raises `Missing`."""
         from obstore.exceptions import NotModifiedError
 
         with self._errors():
@@ -132,7 +133,7 @@ class Bucket:
         return Listed(folders, tags)
 
     def keys(self, folder: str) -> set[str]:
-        """At any depth."""
+        """The keys of the objects in a folder, at any depth."""
         with self._errors():
             found = self._small.list(self._key(folder)).collect()
         return {one["path"].removeprefix(self._key("")) for one in found}
@@ -166,7 +167,7 @@ def _version(meta: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _reason(text: str) -> str:
-    """The client's own text has the endpoint in it, and a server's may have the key's id."""
+    """The cause in an error's text, with advice, and without the endpoint or an access key's id."""
     text = text.partition("\n\nDebug source")[0]
     status = re.search(r"status code: (\d+ [A-Za-z ]+)", text)
     code, message = (re.search(f"<{tag}>([^<]*)<", text) for tag in ("Code", "Message"))
@@ -202,7 +203,10 @@ def _stores(scheme: str, bucket: str, _environment: object) -> tuple[Any, Any]:
 
 
 def _s3_access(bucket: str) -> dict[str, Any]:
-    """By boto3's rules, as obstore alone knows no profiles and always asks a metadata address."""
+    """The endpoint, region and credentials, as boto3 finds them.
+
+    obstore alone knows no profiles, and always asks a metadata address.
+    """
     require_extra("boto3", "s3", f"s3://{bucket}")
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
@@ -239,7 +243,7 @@ def despite_merges(fetch: Callable[[], None]) -> None:
 
 
 def each(request: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """Several at a time. After an error no more are begun, and the first is raised.
+    """Make a request for each item, several at a time. The first error ends it, and is raised.
 
     It uses no `ThreadPoolExecutor`, as those take no work once the program is exiting.
     """

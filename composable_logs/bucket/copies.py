@@ -8,17 +8,10 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from composable_logs.bucket import layout, pieces
-from composable_logs.bucket.address import (
-    BOOKKEEPING,
-    Address,
-    address_of,
-    draft_name,
-    note_address,
-    remove,
-    set_aside,
-)
+from composable_logs.bucket import layout
+from composable_logs.bucket.address import BOOKKEEPING, Address, address_of, note_address
 from composable_logs.bucket.client import Bucket, Missing, despite_merges
+from composable_logs.bucket.files import draft_name, remove, set_aside, write
 from composable_logs.bucket.head import JOB, Head, writer_of
 from composable_logs.bucket.hold import is_void
 from composable_logs.bucket.unsent import has_unsent
@@ -29,7 +22,7 @@ from composable_logs.run.tags import FILE_NAME as TAGS_FILE
 
 _STATE_FILE = "copy.json"
 LOCK_FILE = ".copy-lock"
-#: In a claim, it stands for a machine on which no process can be looked up.
+#: The machine in a copy's claim. It is never this one, so the claim is judged by its age alone.
 _ELSEWHERE = "0" * 12
 
 
@@ -51,7 +44,7 @@ class _State:
     #: The bucket's tag of each head, as of the last fetch of the heads, and of the records.
     heads: dict[str, str] = field(default_factory=dict)
     records: dict[str, str] = field(default_factory=dict)
-    #: What `run.json` said of the journal at the latter.
+    #: What `run.json` said of the journal when the records were last fetched.
     journal: dict[str, Any] = field(default_factory=dict)
     #: The count of media in each writer's head; None until a reader has wanted any.
     media: dict[str, int] | None = None
@@ -62,7 +55,7 @@ class _State:
 
 
 class Copy:
-    """It only ever gets what it lacks. Several processes may read it and update it."""
+    """A reader's copy of one run. It fetches only what it lacks, and processes may share it."""
 
     def __init__(self, address: Address, directory: Path) -> None:
         self.address, self.dir = address, directory
@@ -73,12 +66,12 @@ class Copy:
         return cls(address, directory) if address else None
 
     def deepen(self, depth: Depth) -> None:
-        """It asks the bucket only if it was last updated to a lesser depth."""
+        """Update it only if its last update was to a lesser depth."""
         if not (state := self._state()).has(state.heads, depth):
             self.update(depth)
 
     def update(self, depth: Depth, objects: dict[str, str] | None = None) -> None:
-        """`objects` are those directly under its address, if they have just been listed."""
+        """Fetch what has changed. `objects` is `Listed.tags` of its address, if that is at hand."""
         bucket = Bucket(self.address)
         objects = bucket.list().tags if objects is None else objects
         tags = {key: tag for key, tag in objects.items() if key == TAGS_FILE or writer_of(key)}
@@ -89,7 +82,7 @@ class Copy:
                 despite_merges(lambda: self._fetch(bucket, tags, depth))
 
     def drop(self) -> None:
-        """The bucket has no such run any more. What a script has not sent is kept."""
+        """Empty the copy of a deleted run. If a script has unsent records here, it is set aside."""
         if is_a_copy(self.dir):
             found = [path for path in self.dir.iterdir() if not path.name.startswith(LOCK_FILE)]
             aside = set_aside(self.dir, found)
@@ -119,20 +112,20 @@ class Copy:
             state.journal = {key: head.run[key] for key in ("journal_end", "journal_segments")}
         run = head.run | {"journal_end": 0, "journal_segments": []} | state.journal
         self._show_life(head, stored.written)
-        pieces.write(self.dir / FILE_NAME, json.dumps(run | {"dir": str(self.dir)}).encode())
+        write(self.dir / FILE_NAME, json.dumps(run | {"dir": str(self.dir)}).encode())
         state.heads = tags
         self._write_state(state)
 
     def _fetch_tags(self, bucket: Bucket) -> None:
         try:
-            pieces.write(self.dir / TAGS_FILE, bucket.read(TAGS_FILE))
+            write(self.dir / TAGS_FILE, bucket.read(TAGS_FILE))
         except Missing:
             remove(self.dir / TAGS_FILE)
 
     def _fetch_records(
         self, bucket: Bucket, heads: layout.Heads, state: _State, depth: Depth
     ) -> None:
-        """Once it has media, it gets them for all new records, as another reader may be at them."""
+        """Once any reader has wanted media, they come with all new records, whatever `depth`."""
         counts = (state.media or {}) | {writer: head.media for writer, head in heads.items()}
         if counts != state.media and (depth == Depth.MEDIA or state.media is not None):
             if any(counts.values()):
@@ -144,7 +137,7 @@ class Copy:
         layout.Placement(self.address, self.dir, None, replaces=True).carry_out(heads)
 
     def _show_life(self, head: Head, written: float) -> None:
-        """As a claim to the copy's lock, so that a live job reads as one does on a shared disk."""
+        """Show a live holder as a claim to the copy's lock, so the status is read as on a disk."""
         holder, wanted = head.holder, None
         if holder and holder.holds and not is_void(holder):
             # Ranks would join a dead attempt if its successor's beats passed for its own.
@@ -164,7 +157,7 @@ class Copy:
         return _State()
 
     def _write_state(self, state: _State) -> None:
-        pieces.write(self.dir / BOOKKEEPING / _STATE_FILE, json.dumps(vars(state)).encode())
+        write(self.dir / BOOKKEEPING / _STATE_FILE, json.dumps(vars(state)).encode())
 
 
 def is_a_copy(directory: Path) -> bool:
@@ -172,11 +165,11 @@ def is_a_copy(directory: Path) -> bool:
 
 
 def deepen(directory: Path, depth: Depth) -> None:
-    """For any run's directory. Only a copy can lack something."""
+    """Fetch what a copy lacks at that depth. For any other directory it does nothing."""
     if copy := Copy.at(directory):
         copy.deepen(depth)
 
 
 def shown_as(directory: Path) -> str:
-    """A copy goes by its address."""
+    """What to call a run's directory in output: its path, or for a copy its address."""
     return str(copy.address if (copy := Copy.at(directory)) else directory)

@@ -4,8 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from composable_logs.bucket.address import BOOKKEEPING, draft_name, remove
+from composable_logs.bucket.address import BOOKKEEPING
 from composable_logs.bucket.copies import LOCK_FILE, Copy, Depth
+from composable_logs.bucket.files import draft_name, remove
 from composable_logs.bucket.layout import placed_in
 from composable_logs.bucket.stand_ins import StandIn
 from composable_logs.core import disk
@@ -20,7 +21,8 @@ def download(copy: Copy, target: Path) -> int:
         raise LoggingError(f"{target} exists already, and is left as it is")
     copy.deepen(Depth.MEDIA)
     disk.make_dir(target.parent)
-    draft = target.with_name(draft_name())
+    # Below a hidden folder, where no search for runs finds it, also if this process is killed.
+    draft = target.with_name(draft_name()) / target.name
     left_out = shutil.ignore_patterns(BOOKKEEPING, f"{LOCK_FILE}*", f"{lock.FILE_NAME}*")
     try:
         with lock.locked(copy.dir / LOCK_FILE):
@@ -34,5 +36,5 @@ def download(copy: Copy, target: Path) -> int:
         disk.write_json(draft / FILE_NAME, run)
         draft.rename(target)
     finally:
-        remove(draft)
+        remove(draft.parent)
     return len(checkpoints)

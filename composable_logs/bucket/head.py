@@ -52,6 +52,11 @@ class Saved:
     is_displaced: bool = False
 
     @classmethod
+    def of(cls, mark: Mark, key: str, parts: dict[str, Part]) -> "Saved":
+        """The objects under `key`, as that mark's checkpoint."""
+        return cls(key, parts, str(mark.path), mark.path_in_run, mark.full_path)
+
+    @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Saved":
         parts = {name: Part(*map(int, part)) for name, part in document["parts"].items()}
         saved = cls(**{**document, "parts": parts})
@@ -65,20 +70,17 @@ class Saved:
 
     @property
     def name(self) -> str:
-        """Of its file or directory."""
+        """The name of its file or directory."""
         return self.key.rpartition("/")[2]
-
-    def named_by(self, mark: Mark) -> "Saved":
-        """The same objects, as another mark's checkpoint."""
-        return Saved(self.key, self.parts, str(mark.path), mark.path_in_run, mark.full_path)
 
     def key_of(self, name: str) -> str:
         return f"{self.key}/{name}" if name else self.key
 
     def mark(self, mark_id: str) -> Mark:
         """As much of its mark as it takes to find the file."""
-        paths = {"path_in_run": self.path_in_run, "full_path": self.full_path}
-        return Mark(mark_id, 0, 0, 0, path=self.path, **paths)  # type: ignore[arg-type]
+        return Mark(
+            mark_id, 0, 0, 0, path=self.path, path_in_run=self.path_in_run, full_path=self.full_path
+        )
 
 
 class Holder(NamedTuple):
@@ -145,7 +147,7 @@ class Head:
         return json.dumps({**self.run, "bucket": own} if run else {"bucket": own}).encode()
 
     def keys(self) -> Iterator[str]:
-        """Of all the objects that it names."""
+        """The keys of all the objects that it names."""
         for pieces in self.files.values():
             yield from (piece.key for piece in pieces)
         for saved in self.checkpoints.values():
@@ -157,7 +159,7 @@ def head_key(writer: str) -> str:
 
 
 def writer_of(key: str) -> str | None:
-    """None if an object is no head."""
+    """The writer whose head has this key; None if the object is no head."""
     if key == FILE_NAME:
         return JOB
     writer = key.removesuffix(".json")

@@ -29,12 +29,12 @@ class RunDeleted(LoggingError):
 
 
 class Hold:
-    """One writer's head. A write succeeds only if nobody else has written since the last one."""
+    """The right to one writer's head. A write fails if another process has written meanwhile."""
 
     def __init__(self, bucket: Bucket, writer: str, stale_secs: float) -> None:
         self.bucket, self.writer = bucket, writer
         self.holder = Holder(uuid.uuid4().hex[:12], this_machine(), os.getpid(), stale_secs)
-        #: As it was last sent. If that write has failed, it may have arrived all the same.
+        #: The head as last sent. If that write has failed, it may have arrived all the same.
         self.head = Head(holder=self.holder)
         #: The attempt that its heads are of, from 1. 0 for a visit, and while a job is arriving.
         self.attempt = 0
@@ -51,7 +51,7 @@ class Hold:
         self._heartbeat = Worker("bucket heartbeat", self._beat, self.holder.beat_secs / 4)
 
     def create(self) -> bool:
-        """False if there is such a head already."""
+        """Write the first head. Returns False if there is one already."""
         try:
             self.commit(self.head)
         except HoldLost:
@@ -59,14 +59,17 @@ class Hold:
         self.keep_alive()
         return True
 
-    def take(self, attempt: int | None = None) -> None:
+    def take(self, attempt: int | None = None, *, may_create: bool = True) -> None:
         """Wait until the last holder is known to be gone, and go on from its head.
 
         A further rank gives its `attempt`, and takes the head from any earlier one at once.
+        If there is no head, an empty one is made; without `may_create`, `RunDeleted` is raised.
         """
         watch = _Watch(str(self.bucket.address))
         while True:
             if (stored := self.bucket.find(self._key)) is None:
+                if not may_create:
+                    raise RunDeleted(f"there is no {self.bucket.address / self._key}")
                 self.head, self._version = Head(holder=self.holder), None
             else:
                 head = Head.parse(stored.data, self.bucket.address / self._key)
@@ -82,7 +85,7 @@ class Hold:
                 return
 
     def keep_alive(self) -> None:
-        """From a thread of its own, so that no long upload lets the job look dead."""
+        """Start the heartbeat, on a thread of its own so that no long upload holds it up."""
         _alive.add(self.holder.token)
         self._heartbeat.wake()
 
@@ -95,7 +98,7 @@ class Hold:
         return f"{self.writer}/{self.holder.token}-{next(self._numbers)}"
 
     def let_go(self) -> None:
-        """Leave the head as it is, if the bucket answers. One that only took a name is deleted."""
+        """Mark the head as free, if the bucket answers. One that only took a name is deleted."""
         with suppress(LoggingError):
             if self.holder.token in _alive:
                 self.commit(self.head, lets_go=True)
@@ -141,7 +144,7 @@ class Hold:
             raise BucketError(f"{self.bucket.address} refuses conditional writes that should pass")
 
     def _own_version(self) -> dict[str, str] | None:
-        """A write may have arrived though its answer did not."""
+        """The stored head's version, if it is ours: a write may arrive and its answer be lost."""
         if (stored := self.bucket.find(self._key)) is None:
             if self._version:
                 raise RunDeleted(f"{self.bucket.address / self._key} has been deleted")
@@ -156,7 +159,7 @@ class Hold:
 
 
 class _Watch:
-    """Looks at a job's head again and again, by the rule that holds for a local lock."""
+    """A watch on a head, which tells whether its holder lives by the rule for a local lock."""
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -165,7 +168,7 @@ class _Watch:
         self._has_said = False
 
     def is_free(self, head: Head, stored: Stored) -> bool:
-        """If that cannot be told yet, it waits a little."""
+        """Whether the head may be taken. Before it says no, it sleeps a little."""
         holder, now = head.holder, time.monotonic()
         if holder is None or not holder.holds or is_void(holder):
             return True
@@ -174,7 +177,7 @@ class _Watch:
             self._seen, self._since = stored.version, now
         age = time.time() - stored.written - 1  # the bucket's clock gives whole seconds
         life = judge(holder, age=age, still_for=now - self._since, has_beaten=has_beaten)
-        if life is Life.ALIVE and now > self._began + 2:  # one that is closing gets so long
+        if life is Life.ALIVE and now > self._began + 2:  # a job that is closing gets 2 s
             raise RunInUse(
                 f"{self._address} is in use: a live process is still running it. Stop that "
                 "process, or close its logger before you resume the run. To add results to it "

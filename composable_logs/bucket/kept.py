@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from composable_logs.bucket.address import remove
 from composable_logs.bucket.client import Bucket
+from composable_logs.bucket.files import remove
 from composable_logs.bucket.head import Saved
 from composable_logs.bucket.marks import file_of, place_of
 from composable_logs.bucket.snapshot import Snapshot, Spoiled
@@ -23,7 +23,10 @@ _SHARDS_SECS = 60.0
 
 
 class Kept:
-    """The training thread adds checkpoints. The uploader's thread sends and prunes them."""
+    """One writer's checkpoints: `pending` until their marks are sent, `saved` in the bucket.
+
+    The training thread adds them. The uploader's thread sends and prunes them.
+    """
 
     def __init__(self, run_dir: Path, scratch: Path, saved: Mapping[str, Saved]) -> None:
         #: By the ids of their marks, oldest first.
@@ -37,11 +40,15 @@ class Kept:
         self._copying: Job | None = None
         self._sending: Snapshot | None = None
         self._reserved: list[Snapshot] = []
+        self._has_shards = False
 
     # On the training thread
 
     def add(self, mark: Mark) -> None:
-        """Before the mark is in the journal. What may be written again in place is copied."""
+        """Take a snapshot of a checkpoint, before its mark is in the journal.
+
+        The files are copied, and not only linked, if the trainer may write them again in place.
+        """
         source = file_of(mark, self._run_dir)
         if self._run_dir.resolve().is_relative_to(source.resolve()):
             raise LoggingError(
@@ -60,7 +67,7 @@ class Kept:
         self._copying = job if copies else self._copying
 
     def wait_for_copies(self) -> None:
-        """Before the trainer writes the next checkpoint."""
+        """Call this before the trainer writes the next checkpoint, maybe over the last."""
         if self._copying:
             self._copying.result()
 
@@ -70,7 +77,7 @@ class Kept:
             newest.copy()
 
     def _drop_the_outdated(self, snapshots: list[Snapshot], newest: Snapshot) -> None:
-        """In an outage, the disk holds only a few more checkpoints than the trainer keeps."""
+        """Drop what the trainer has deleted or replaced, so that an outage cannot fill the disk."""
         for older in snapshots if newest.parts else ():
             is_spared = older is self._sending or older in self._reserved
             if older.taken_at >= newest.taken_at or older.is_dropped or is_spared:
@@ -82,42 +89,57 @@ class Kept:
 
     # On the uploader's thread
 
-    def adopt(self, mark: Mark, written_by: float, *, has_shards: bool) -> None:
-        """For an unsent mark that was not added. Its file counts if it is no newer than that."""
+    def expect_shards(self) -> None:
+        """Other ranks may add files to a checkpoint's directory after it has been marked."""
+        self._has_shards = True
+
+    def _is_whole_without_source(self, snapshot: Snapshot) -> bool:
+        """Whether it can be sent once the trainer has deleted or replaced the checkpoint.
+
+        A directory with shards cannot, as the snapshot may have no links to other ranks' files.
+        """
+        return snapshot.is_one_file() or not self._has_shards
+
+    def adopt(self, mark: Mark, written_by: float) -> None:
+        """Add the checkpoint of an unsent mark that `add` never saw, such as a killed job's.
+
+        If a file is newer than `written_by`, it was saved again since, and nothing is added.
+        """
         if mark.id in self.saved or mark.id in self.pending:
             return
         source = file_of(mark, self._run_dir)
-        limit = written_by + _SHARDS_SECS * (has_shards and source.is_dir())
+        limit = written_by + _SHARDS_SECS * (self._has_shards and source.is_dir())
         with suppress(OSError, LoggingError):  # the mark then goes without it
             times = [part.mtime_ns / 1e9 for part in parts_at(source).values()]
             if times and max(times) <= limit:
                 self.add(mark)
 
-    def reserve(self, settled_if_before: float, *, has_shards: bool) -> None:
+    def reserve(self, settled_if_before: float) -> None:
         """Keep the newest checkpoint that has settled, and the next that will, until they are sent.
 
         A trainer that saves very often would otherwise replace each one before it could go.
-        Not so a directory with shards: if it is deleted early, those of other ranks may be missing.
         """
         unsent = (one for id, one in list(self.pending.items()) if id not in self.saved)
         waiting = [one for one in unsent if not one.is_dropped]
         settled = sum(one.taken_at <= settled_if_before for one in waiting)
         chosen, before = waiting[max(settled - 1, 0) : settled + 1], self._reserved
-        self._reserved = [one for one in chosen if one.is_one_file() or not has_shards]
+        self._reserved = [one for one in chosen if self._is_whole_without_source(one)]
         if waiting:
             self._drop_the_outdated([one for one in before if one in waiting], waiting[-1])
 
     def send(
         self, snapshot: Snapshot, bucket: Bucket, key: str, progress: Callable[[], None]
     ) -> None:
-        """Afterwards it is saved, or dropped. If a request fails, it stays as it is."""
+        """Afterwards the snapshot is in `saved`, or dropped. If a request fails, it still waits."""
+        if not (self._is_whole_without_source(snapshot) or snapshot.is_kept_by_the_trainer()):
+            snapshot.is_dropped = True
         self._sending, mark = snapshot, snapshot.mark
         try:
             self.wait_for_copies()
             if not snapshot.is_dropped:  # other ranks, or a thread, may have gone on saving it
                 snapshot.take_new_files()
             if same := self._same_as(snapshot):
-                self.saved[mark.id] = same.named_by(mark)
+                self.saved[mark.id] = Saved.of(mark, same.key, same.parts)
             elif snapshot.parts and not snapshot.is_dropped:
                 self.saved[mark.id] = snapshot.send(bucket, key, progress)
         except Spoiled:
@@ -128,7 +150,10 @@ class Kept:
         snapshot.discard()
 
     def _same_as(self, snapshot: Snapshot) -> Saved | None:
-        """Sizes and times are trusted only for a mark that has saved nothing new."""
+        """The checkpoint in the bucket that has the snapshot's contents already, if any.
+
+        Equal sizes and times count only for a mark that has saved nothing new.
+        """
         mark = snapshot.mark
         for mark_id, saved in reversed(self.saved.items()):
             if snapshot.stand_in and snapshot.stand_in.saved.key == saved.key:
@@ -139,12 +164,12 @@ class Kept:
                 return saved
         return None
 
-    def knows(self, mark: Mark, number: int) -> None:
-        """Of each mark in the journal, with the number of its entry."""
+    def note_mark(self, mark: Mark, number: int) -> None:
+        """To be called for each mark in the journal, with the number of its entry."""
         self._counters[mark.id], self._numbers[mark.id] = mark.counters, number
 
-    def passed(self, mark: Mark) -> None:
-        """A mark has been sent. Earlier checkpoints have lost their place to its own."""
+    def note_sent(self, mark: Mark) -> None:
+        """A mark has been sent. Earlier checkpoints with the same path count as displaced."""
         self.pending.pop(mark.id, None)
         own, place = self.saved.get(mark.id), place_of(mark)
         for mark_id, saved in list(self.saved.items()) if not mark.reuses_path else ():
@@ -160,7 +185,7 @@ class Kept:
         return {mark_id for mark_id, file in files if not file.exists()}
 
     def unwanted(self, gone: Collection[str], live: Sequence[Mark]) -> set[str]:
-        """Never that of the newest mark which has one."""
+        """The marks whose checkpoints are gone or displaced. The newest checkpoint always stays."""
         last = next((self.saved[m.id].key for m in reversed(live) if m.id in self.saved), None)
         return {
             mark_id

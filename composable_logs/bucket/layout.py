@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from composable_logs.bucket import pieces
-from composable_logs.bucket.address import BOOKKEEPING, Address, is_plain_name, remove
+from composable_logs.bucket.address import BOOKKEEPING, Address, is_plain_name
 from composable_logs.bucket.client import Bucket, each
+from composable_logs.bucket.files import remove, write
 from composable_logs.bucket.head import JOB, Head, Saved, head_key, rank_of, writer_of
 from composable_logs.bucket.stand_ins import StandIn, fetch_if_stand_in, is_at
 from composable_logs.core import disk
@@ -25,7 +26,7 @@ _PLACED_FILE = "placed.json"
 
 
 def other_heads(bucket: Bucket, keys: Iterable[str]) -> dict[str, Head]:
-    """Those among some keys that are of further ranks and of scripts."""
+    """The heads of further ranks and of scripts among some keys, by their writers."""
     writers = sorted(writer for writer in map(writer_of, keys) if writer not in (None, JOB))
     found = each(lambda writer: bucket.find(head_key(writer)), writers)
     return {
@@ -42,9 +43,9 @@ def is_segment(path: str) -> bool:
 def fetch_files(
     bucket: Bucket, run_dir: Path, writer: str, head: Head, *, keeps_own: bool = False
 ) -> None:
-    """With `keeps_own`, a file that is here already is taken to be newer, unless it is a segment.
+    """Fetch the files that a head names. Segments come first, as other files refer to their rows.
 
-    Segments come first, so that no file tells of records which are yet to come.
+    With `keeps_own`, a file that is here already is taken to be newer, unless it is a segment.
     """
     disk.make_dir(rank_dir(run_dir, rank_of(writer) or 0))
     for name in sorted(head.files, key=lambda name: (not is_segment(name), name)):
@@ -65,16 +66,16 @@ def media_on_disk(run_dir: Path) -> set[str]:
 
 
 def fetch_media(bucket: Bucket, run_dir: Path) -> None:
-    """Each file's name is its hash, which is checked when it is read."""
+    """Fetch the files that are not here. Each one's name is its hash, which readers check."""
 
     def fetch(name: str) -> None:
-        pieces.write(run_dir / DIR_NAME / MEDIA / name, bucket.read(f"{MEDIA}/{name}"))
+        write(run_dir / DIR_NAME / MEDIA / name, bucket.read(f"{MEDIA}/{name}"))
 
     each(fetch, sorted(media_in_bucket(bucket) - media_on_disk(run_dir)))
 
 
 def fetch_the_unnumbered(head: Head, run_dir: Path) -> None:
-    """A checkpoint such as `last.ckpt` is one that a program may load by its name."""
+    """Fetch the checkpoints with a name such as `last.ckpt`, which a program may load by name."""
     for mark_id, saved in head.checkpoints.items():
         if not saved.is_displaced and not any(map(str.isdigit, saved.name)):
             fetch_if_stand_in(saved.mark(mark_id).file(run_dir), run_dir)
@@ -88,7 +89,7 @@ def placed_in(run_dir: Path) -> list[str]:
 
 
 class Placement:
-    """Puts a stand-in for each checkpoint that is not on this disk where its mark finds it.
+    """The laying out of checkpoints: each that is not where its mark finds it gets a stand-in.
 
     One from outside the run goes back there only if that is a free place under the launch's
     directory, so a bucket's contents choose no other place to write to. A reader's copy has no
@@ -116,6 +117,7 @@ class Placement:
         self._remove_the_pruned()
 
     def _usual_place(self, saved: Saved, own: Path) -> Path | None:
+        """The path that its mark names; None if it must go to `own`, in the folder `fetched`."""
         if saved.path_in_run:
             places = [self._dir / saved.path_in_run]
         elif self._launch_dir:
@@ -139,7 +141,7 @@ class Placement:
         )
 
     def _remove_the_pruned(self) -> None:
-        """A reader's copy loses the real files too. A job's are the trainer's to delete."""
+        """Remove the stand-ins of pruned checkpoints; in a reader's copy, the real files too."""
         before = placed_in(self._dir)
         now = sorted(os.path.relpath(path, self._dir) for path in self._taken)
         for path in (Path(os.path.normpath(self._dir / name)) for name in {*before} - {*now}):
@@ -147,4 +149,4 @@ class Placement:
             if is_a_copys or ((stand_in := StandIn.at(path)) and stand_in.run == self._address):
                 remove(path)
         if now != before:
-            pieces.write(self._dir / BOOKKEEPING / _PLACED_FILE, json.dumps(now).encode())
+            write(self._dir / BOOKKEEPING / _PLACED_FILE, json.dumps(now).encode())

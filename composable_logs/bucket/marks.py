@@ -20,7 +20,7 @@ class LiveMarks:
         self._rewind = 0
 
     def read(self, entry: Entry, mark: Mark | None) -> None:
-        """The journal's next entry, and the mark that it is."""
+        """Take in the journal's next entry. `mark` is what `mark_in` gives for it."""
         if entry.head.rewind != self._rewind:
             self._rewind = entry.head.rewind
             self._marks = [one for one in self._marks if one[0] <= entry.head.kept]
@@ -38,7 +38,7 @@ def is_on_disk(mark: Mark) -> bool:
 
 
 def place_of(mark: Mark) -> str:
-    """Alike for two marks that name one path."""
+    """A key for the checkpoint's path, which is equal for two marks that name the same one."""
     return mark.path_in_run or mark.full_path or str(mark.path)
 
 

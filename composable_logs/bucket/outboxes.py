@@ -11,15 +11,15 @@ from typing import Any
 
 from composable_logs.run.ranks import rank_dir
 
-SERVICES = ("mlflow", "wandb")
-#: The order, the progress and the names. The marks are a store's own business.
+_SERVICES = ("mlflow", "wandb")
+#: An outbox's order, progress and names. Its marks are left out, as a resume rebuilds them.
 _NOTE = re.compile(r"[a-z-]+\.json|\.(mlflow|wandb)-(?!marks)[a-z-]+")
 
 
 def outbox_folders(run: Mapping[str, Any], rank: int) -> list[str]:
-    """From the run's directory. `run` has the fields of `run.json`."""
+    """A rank's outboxes, as paths from the run's directory. `run` has the fields of `run.json`."""
     children = run.get("children", {}).values()
-    inside = (c for c in children if c["kind"] in SERVICES and c["home"] == ".")
+    inside = (c for c in children if c["kind"] in _SERVICES and c["home"] == ".")
     return [(rank_dir(Path(), rank) / child["dir"]).as_posix() for child in inside]
 
 

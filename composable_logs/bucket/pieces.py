@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from google_crc32c import value as crc32c
 
-from composable_logs.bucket.address import draft_name
 from composable_logs.bucket.client import CHUNK_BYTES, Bucket, Missing, each
+from composable_logs.bucket.files import write
 from composable_logs.bucket.head import Piece
 from composable_logs.core import disk
 from composable_logs.core.errors import LoggingError
@@ -39,7 +39,10 @@ def grown(
 
 
 def _to_merge(file: BinaryIO, pieces: list[Piece], level: int, room: int) -> bytes:
-    """Never bytes that have been damaged on disk since they were sent."""
+    """The bytes of the last pieces, if enough of them have this level and they fit in `room`.
+
+    Otherwise none; also if they have been damaged on disk since they were sent.
+    """
     last = pieces[1 - _MERGED :]
     if [piece.level for piece in last] != [level] * (_MERGED - 1) or size_of(last) > room:
         return b""
@@ -80,7 +83,7 @@ def fetch_rest(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
 
 
 def fetch_exactly(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
-    """For a file that may have been written anew. A small one is replaced in one step."""
+    """Make a file the same as the pieces, also if it is longer. A small one changes in one step."""
     size = size_of(pieces)
     if len(pieces) > 1:
         fetch_rest(bucket, path, pieces)
@@ -88,12 +91,6 @@ def fetch_exactly(bucket: Bucket, path: Path, pieces: Sequence[Piece]) -> None:
             os.truncate(path, size)
     elif not (path.is_file() and path.stat().st_size == size == intact_bytes(path, pieces)):
         write(path, b"".join(_content(bucket, piece) for piece in pieces))
-
-
-def write(path: Path, data: bytes) -> None:
-    disk.make_dir(path.parent)
-    with disk.replacing(path, draft_name()) as file:
-        file.write(data)
 
 
 def _content(bucket: Bucket, piece: Piece) -> bytes:

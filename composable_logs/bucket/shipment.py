@@ -34,7 +34,7 @@ class ObjectsLost(LoggingError):
 
 
 class Shipment:
-    """What one writer sends. A round that fails is taken up again by the next."""
+    """The sending of one writer's part, in rounds. A failed round is taken up by the next."""
 
     def __init__(self, hold: Hold, run_dir: Path, kept: Kept, progress: Callable[[], None]) -> None:
         self._hold, self._bucket, self._dir, self._kept = hold, hold.bucket, run_dir, kept
@@ -46,7 +46,8 @@ class Shipment:
         known = Known(run.journal_end, run.journal_segments) if self._rank == 0 else Known()
         self.backlog = Backlog(Scanner(self._journal, self._rank or 0, known), kept, run.fork_mark)
         self._ranks = max(attempt.get("writing_ranks", 1) for attempt in run.attempts)
-        self._has_shards = self._ranks > 1 or any(one.get("launch") for one in run.attempts)
+        if self._ranks > 1 or any(one.get("launch") for one in run.attempts):
+            kept.expect_shards()
         self._files = dict(hold.head.files)
         #: The size and time of each file that is no segment, when it was last sent.
         self._stamps: dict[str, tuple[int, int]] = {}
@@ -59,7 +60,7 @@ class Shipment:
         self._read_on()
 
     def announce(self) -> None:
-        """Only `run.json`. From now on, the notes on tracking services are out of date."""
+        """Send only the head, without the notes on tracking services, which go stale from now."""
         run = self._read_run()
         self._read_on()
         folders = outbox_folders(run, self._rank or 0)
@@ -67,9 +68,9 @@ class Shipment:
         self._hold.commit(self._head(run))
 
     def send(self, *, settle: float, seconds: float) -> list[Snapshot]:
-        """Checkpoints go once they are `settle` seconds old, and are begun for so many `seconds`.
+        """One round. Checkpoints go once `settle` seconds old, and none is begun after `seconds`.
 
-        Returns the last of them if it turned out to be spoiled, or not to exist.
+        Returns the last checkpoint in a list, if it turned out to be spoiled or not to exist.
         """
         return self._round(settle, seconds, None)
 
@@ -78,7 +79,8 @@ class Shipment:
         return self._round(0, math.inf, gone)
 
     def _round(self, settle: float, seconds: float, last: set[str] | None) -> list[Snapshot]:
-        # Whatever tells of an end is read before the journal, which then has all up to that end.
+        """`last` is None, except in the last round, where it has the further marks to prune."""
+        # These files are read before the journal, so that none names an entry which is not sent.
         run = self._read_run()
         for name in self._side_files(run, with_outboxes=last is not None):
             self._send_side_file(name)
@@ -92,7 +94,7 @@ class Shipment:
         self._prune(last)
         head = self._head(run)
         self._has_garbage |= not set(self._hold.head.keys()) <= set(head.keys())
-        # Listed first: as the commit succeeds only for the holder, none of these is a successor's.
+        # List before the commit. If that succeeds, no later holder has written any listed object.
         listed: set[str] = set()
         if self._has_garbage or last is not None:
             self._check_objects(head, listed := self._bucket.keys(self._hold.writer))
@@ -106,7 +108,7 @@ class Shipment:
         return spoiled
 
     def _check_objects(self, head: Head, listed: set[str]) -> None:
-        """The next shipment starts from a head without those that are gone."""
+        """If objects are missing, commit a head without them and raise, so they are sent again."""
         if lost := {*head.keys()} - listed:
             files = {n: p for n, p in head.files.items() if lost.isdisjoint(k for k, *_ in p)}
             for mark_id, saved in head.checkpoints.items():
@@ -124,7 +126,7 @@ class Shipment:
 
     def _read_on(self) -> None:
         sent = {self._dir / name: pieces.size_of(parts) for name, parts in self._files.items()}
-        self.backlog.read_on(sent, has_shards=self._has_shards)
+        self.backlog.read_on(sent)
 
     def _head(self, run: dict[str, Any]) -> Head:
         before, marks = self._hold.head, self.backlog.marks.all()
@@ -141,12 +143,11 @@ class Shipment:
 
     def _send_checkpoints(self, settle: float, seconds: float) -> list[Snapshot]:
         began, spoiled = time.monotonic(), []
-        self._kept.reserve(settled_if_before=began - settle, has_shards=self._has_shards)
+        self._kept.reserve(settled_if_before=began - settle)
         for snapshot in self.backlog.snapshots():
             if snapshot.taken_at > (now := time.monotonic()) - settle or now > began + seconds:
                 return []
-            may_lack_shards = self._has_shards and snapshot.is_a_deleted_directory()
-            snapshot.is_dropped |= may_lack_shards or self._is_rank_0s(snapshot.mark)
+            snapshot.is_dropped |= self._is_rank_0s(snapshot.mark)
             key = self._snapshot_keys.setdefault(snapshot.mark.id, self._hold.new_key())
             self._kept.send(snapshot, self._bucket, f"{key}/{snapshot.source.name}", self._progress)
             del self._snapshot_keys[snapshot.mark.id]
@@ -163,7 +164,7 @@ class Shipment:
         return any(place_of(theirs) == place_of(mark) for theirs in marks.all())
 
     def _prune(self, last: set[str] | None) -> None:
-        """While the job runs, a file must be gone at two looks, as it may be being replaced."""
+        """While the job runs, a file must be gone in two rounds: it may just be being replaced."""
         gone, live = self._kept.gone(), self.backlog.marks.all()
         sure, self._was_gone = gone & self._was_gone if last is None else gone | last, gone
         if unwanted := self._kept.unwanted(sure, live):
@@ -203,7 +204,7 @@ class Shipment:
         each(send, sorted(here - sent))
 
     def _side_files(self, run: dict[str, Any], *, with_outboxes: bool) -> Iterator[str]:
-        """All but the segments and `run.json`."""
+        """The names of the writer's files that are sent, besides the segments and `run.json`."""
         paths = [self._journal / appended.SCRIPT_FILE]
         paths += [one.path for one in sample_files(self._journal) if one.rank == self._rank]
         if self._rank == 0:
@@ -213,7 +214,7 @@ class Shipment:
             yield from outbox_files(self._dir, run, self._rank)
 
     def _send_side_file(self, name: str) -> None:
-        """It may have grown, or have been written anew."""
+        """Send what a file has gained, or all of it if it has been written anew."""
         facts, parts = (self._dir / name).stat(), self._files.get(name, [])
         if self._stamps.get(name) != (stamp := (facts.st_size, facts.st_mtime_ns)):
             if pieces.intact_bytes(self._dir / name, parts) < pieces.size_of(parts):

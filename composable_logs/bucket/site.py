@@ -20,7 +20,7 @@ from composable_logs.run.site import Site
 
 
 class BucketSite(Site):
-    """The root and each run that a setting names may be in a bucket, or local.
+    """A `Site` whose root, and each run that a setting names, may be in a bucket or local.
 
     A run in a bucket is found as a reader's copy, and worked on in a job's directory.
     """
@@ -104,7 +104,7 @@ class BucketSite(Site):
             arrival.arrive(hold.bucket, directory, hold.head, self.launch_dir, records=True)
 
     def join(self, found: Path, run: Manifest, rank: int) -> Path:
-        """On rank 0's own disk everything is there. On another, the first rank to come fetches."""
+        """A further rank's directory. On a disk other than rank 0's, the first to come fills it."""
         if (address := self._cache.address_of_copy(found)) is None:
             return found
         bucket, directory = Bucket(address), self.place_for(found)
@@ -129,7 +129,7 @@ class BucketSite(Site):
         despite_merges(try_once)
 
     def leave(self) -> None:
-        """An attempt that never began lets the next one in at once."""
+        """Let go of the head of an attempt that never began, so that the next need not wait."""
         hold, self.hold = self.hold, None
         if hold:
             hold.let_go()

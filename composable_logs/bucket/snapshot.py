@@ -9,8 +9,9 @@ from pathlib import Path
 
 from google_crc32c import extend as extend_crc
 
-from composable_logs.bucket.address import is_plain_name, remove
+from composable_logs.bucket.address import is_plain_name
 from composable_logs.bucket.client import CHUNK_BYTES, Bucket, each
+from composable_logs.bucket.files import remove
 from composable_logs.bucket.head import Part, Saved
 from composable_logs.bucket.marks import place_of
 from composable_logs.bucket.stand_ins import StandIn, parts_at
@@ -32,7 +33,7 @@ class Snapshot:
     def __init__(self, mark: Mark, source: Path, directory: Path) -> None:
         self.mark, self.source, self.place = mark, source, place_of(mark)
         self.taken_at = time.monotonic()
-        #: Set once it is known that it will not be sent; and if that is as a file has changed.
+        #: Dropped: it will not be sent. Spoiled: the reason is that a file has changed.
         self.is_dropped = self.is_spoiled = False
         self.stand_in = StandIn.at(source)
         self.parts: dict[str, Part] = {}
@@ -79,13 +80,9 @@ class Snapshot:
     def is_one_file(self) -> bool:
         return "" in self.parts
 
-    def is_a_deleted_directory(self) -> bool:
-        return not self.is_one_file() and not self.is_kept_by_the_trainer()
-
     def send(self, bucket: Bucket, key: str, progress: Callable[[], None]) -> Saved:
         """After a failure, the same call goes on with the files that are left."""
-        mark = self.mark
-        saved = Saved(key, self._sent, str(mark.path), mark.path_in_run, mark.full_path)
+        saved = Saved.of(self.mark, key, self._sent)  # its parts fill up as they are sent
 
         def send_part(name: str) -> None:
             part, crcs = self.parts[name], [0]

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from google_crc32c import extend as extend_crc
 
-from composable_logs.bucket.address import BOOKKEEPING, Address, draft_name, remove
+from composable_logs.bucket.address import BOOKKEEPING, Address
 from composable_logs.bucket.client import Bucket, Missing, each
+from composable_logs.bucket.files import draft_name, remove
 from composable_logs.bucket.head import Part, Saved
 from composable_logs.core import disk
 from composable_logs.core.errors import LoggingError
@@ -26,7 +27,7 @@ _FIRST_LINE = b"This is no checkpoint. It stands for one that any client can fet
 
 
 class StandIn(NamedTuple):
-    """What a note says."""
+    """The note in a checkpoint's place: the run's address, and the objects that it stands for."""
 
     run: Address
     saved: Saved
@@ -47,7 +48,7 @@ class StandIn(NamedTuple):
         return self.run / self.saved.key
 
     def put(self, path: Path) -> None:
-        """With the checkpoint's own time, as trainers may sort by that."""
+        """Write the note. It gets the checkpoint's own time, as trainers may sort by that."""
         saved, draft = self.saved, path.with_name(draft_name())
         note = draft if "" in saved.parts else draft / _NOTE_FILE
         disk.make_dir(note.parent)
@@ -89,7 +90,7 @@ class StandIn(NamedTuple):
 
 
 def fetch_if_stand_in(path: PathText | None, run_dir: Path) -> None:
-    """Of several ranks on one machine, the first fetches it and the others wait."""
+    """Replace a stand-in with its checkpoint. Of several ranks, one fetches and the others wait."""
     if path and StandIn.at(place := Path(path)):
         with locked(run_dir / BOOKKEEPING / "fetch-lock"):
             if stand_in := StandIn.at(place):
@@ -128,7 +129,7 @@ def _set_time(path: Path, nanoseconds: int) -> None:
 
 
 def _move(draft: Path, path: Path) -> None:
-    """A directory cannot take another's place in one step."""
+    """Put the draft at `path`. What is there moves away first, unless both are files."""
     old = path.with_name(draft_name())
     if path.is_dir() or (draft.is_dir() and path.exists()):
         path.rename(old)

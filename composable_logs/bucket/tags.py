@@ -13,7 +13,7 @@ from composable_logs.run.tags import FILE_NAME, Tags, editing
 
 
 def edit_tags(run_dir: Path, change: Callable[[Tags], object]) -> Tags:
-    """For any run's directory. Returns the tags as they were before."""
+    """Change a run's tags, on a disk or in a bucket. Returns them as they were before."""
     if address := address_of(run_dir):
         before, after = _edit(Bucket(address), change)
         _store(run_dir, after)
@@ -51,7 +51,7 @@ def _edit(bucket: Bucket, change: Callable[[Tags], object]) -> tuple[Tags, Tags]
 
 
 def _store(run_dir: Path, tags: Tags, replaced: Tags | None = None) -> None:
-    """Not if the file has changed since it was `replaced`: the next exchange sends that."""
+    """Write the local file, unless it no longer holds `replaced`: the next exchange sends that."""
     if Tags.read(run_dir) != tags:
         with editing(run_dir) as own:
             if replaced in (None, own):

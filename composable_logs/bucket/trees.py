@@ -14,19 +14,22 @@ from composable_logs.core.options import PathText
 from composable_logs.core.worker import Worker
 from composable_logs.run.manifest import FILE_NAME, Manifest, run_dirs
 
-#: A follower looks so often at live runs and for new ones, and at the runs that have ended.
+#: A refresher looks so often at live runs and for new ones, and at the runs that have ended.
 _LIVE_SECS, _ENDED_SECS = 2.0, 60.0
 
 
 class Tree:
-    """A local directory that has them in the same order of folders as the bucket."""
+    """A local directory with a copy of each run under an address, in the bucket's folders."""
 
     def __init__(self, address: Address, cache: Cache) -> None:
         self.address, self._cache = address, cache
         self.dir = cache.copy_dir(address)
 
     def update(self, depth: Depth, *, deep: bool = True, skipped: Collection[Path] = ()) -> None:
-        """Without `deep`, only the runs directly under it. A damaged one is left out."""
+        """Bring the copies up to date, except the `skipped`. A damaged run is left out.
+
+        Without `deep`, only the runs directly under the address are looked for.
+        """
         found, level = set(skipped), [self.address]
         troubles: list[str] = []
 
@@ -52,40 +55,44 @@ class Tree:
         for trouble in sorted(troubles):
             warn(trouble)
         for directory in set(run_dirs(self.dir, deep=deep)) - found:
-            if copy := Copy.at(directory):  # it is asked for, as a job may have made it just now
+            if copy := Copy.at(directory):  # not listed: deleted, or made a moment ago
                 copy.update(depth)
+
+    def fetch(self, depth: Depth) -> Path:
+        """Update all the copies, and return their directory. No run at all is an error."""
+        self.update(depth)
+        if next(run_dirs(self.dir, deep=True), None) is None:
+            raise LoggingError(f"there is no run at {self.address}, or under it")
+        return self.dir
 
 
 def fetched(path: PathText, depth: Depth) -> Path:
     """A local path as it is. For an address: the copies of the runs there, up to date."""
     if (address := Address.parse(path)) is None:
         return Path(path)
-    (tree := Tree(address, Cache())).update(depth)
-    if next(run_dirs(tree.dir, deep=True), None) is None:
-        raise LoggingError(f"there is no run at {address}, or under it")
-    return tree.dir
+    return Tree(address, Cache()).fetch(depth)
 
 
-class Follower:
-    """Keeps the copies under some addresses up to date, from a thread of its own."""
+class Refresher:
+    """A thread that keeps the copies under some addresses up to date, for the viewer."""
 
     def __init__(self, addresses: Sequence[Address], *, is_live: bool) -> None:
         """The first look is made here, so an address that is of no use is an error at once.
 
-        If it `is_live`, the media come after that. If not, there is no other look.
+        With `is_live`, later looks bring the media. Without, the first brings all and is the last.
         """
         self._trees = {address: Tree(address, Cache()) for address in addresses}
         #: What went wrong at the last look.
         self.notes: list[str] = []
         self._all_due = self._rests_until = 0.0
-        for address, tree in self._trees.items():
+        for tree in self._trees.values():
             if is_live:
                 tree.update(Depth.RECORDS)
             else:
-                fetched(str(address), Depth.MEDIA)
-        self.worker = Worker("bucket follower", self._look, _LIVE_SECS / 2)
+                tree.fetch(Depth.MEDIA)
+        self._worker = Worker("bucket refresher", self._look, _LIVE_SECS / 2)
         if addresses and is_live:
-            self.worker.wake()
+            self._worker.wake()
 
     def dir_of(self, address: Address) -> Path:
         return self._trees[address].dir

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from composable_logs.bucket.address import BOOKKEEPING, remove
+from composable_logs.bucket.address import BOOKKEEPING
+from composable_logs.bucket.files import remove
 from composable_logs.core import disk
 from composable_logs.run.lock import RunLock, is_locked
 
@@ -33,7 +34,7 @@ class Unsent:
             remove(directory)
 
     def leave(self, gone: Iterable[str]) -> None:
-        """The process sends no more. If it has been removed, nothing is left."""
+        """Note the marks that are `gone`, and unlock. After `remove`, nothing is written."""
         self.is_left = True
         with suppress(OSError):
             if marks := sorted(gone):
@@ -64,7 +65,7 @@ def forget(run_dir: Path, writer: str) -> None:
 
 
 def writers_that_left(run_dir: Path) -> list[str]:
-    """Those with something unsent, and no process that still sees to it."""
+    """The writers that have something unsent, and no process that still sees to it."""
     found = _dirs(run_dir, "*")
     return sorted({one.stem for one in found} - {one.stem for one in found if is_locked(one)})
 

@@ -30,7 +30,7 @@ _SETTLING = 0.3
 
 
 class Uploader:
-    """It sends a round every few seconds. Only `start` and `close` wait for the bucket."""
+    """A thread that sends a round every few seconds. Only `start` and `close` wait for it."""
 
     def __init__(
         self, hold: Hold, run_dir: Path, settings: RunSettings, warn: Callable[[str, str], None]
@@ -68,7 +68,10 @@ class Uploader:
         self._kept.wait_for_copies()
 
     def take(self, mark: Mark, *, is_saved: bool) -> None:
-        """Just before the mark goes into the journal. With `is_saved`, it should name a file."""
+        """Take a mark's checkpoint, just before the mark goes into the journal.
+
+        `is_saved` says that a checkpoint function ran, so a mark with no file gets a warning.
+        """
         if is_on_disk(mark):
             if not self._is_over:
                 self._kept.add(mark)
@@ -104,7 +107,7 @@ class Uploader:
         self._say_spoiled(self._opened().finish(gone))
 
     def _exchange(self, *, looks: bool) -> None:
-        """The job takes in what scripts have appended, so that its backends get it too."""
+        """Exchange tags. If it `looks`, also fetch what scripts have appended, for the backends."""
         bucket = self._hold.bucket
         seen = bucket.list().tags if looks else self._seen
         changed = [key for key, tag in seen.items() if self._seen.get(key) != tag]
@@ -195,7 +198,7 @@ class Uploader:
             self.stop()
 
     def _gives_up(self, began: float, *, has_failed: bool) -> bool:
-        """It waits for as long as the bucket answers and takes what is sent, up to a limit."""
+        """Whether `close` stops waiting: the hold is lost, the bucket stalls, or time is up."""
         settings, now = self._settings, time.monotonic()
         answered = max(self._hold.written_at + 1.5 * self._period, self._worker.worked_at)
         if has_failed and (failure := self._failure):

@@ -9,7 +9,7 @@ from composable_logs.bucket.address import Address, Cache, address_of, note_addr
 from composable_logs.bucket.client import Bucket
 from composable_logs.bucket.copies import is_a_copy
 from composable_logs.bucket.head import JOB
-from composable_logs.bucket.hold import Hold
+from composable_logs.bucket.hold import Hold, RunDeleted
 from composable_logs.bucket.uploader import Uploader
 from composable_logs.core.errors import LoggingError, Warnings, warn
 from composable_logs.run.lock import RunLock
@@ -19,9 +19,9 @@ from composable_logs.run.settings import RunSettings
 
 @contextmanager
 def visiting(path: Path, settings: RunSettings, cache: Cache | None = None) -> Iterator[Path]:
-    """For any run's directory: where it can be written. What is written there is sent afterwards.
+    """Yields the directory in which a run can be written, which for a local run is `path`.
 
-    So is what an earlier job has left unsent there, also if it saw its run being deleted.
+    For a run in a bucket, the changes are sent afterwards, with what an earlier job left unsent.
     """
     if (address := address_of(path)) is None:
         yield path
@@ -30,12 +30,7 @@ def visiting(path: Path, settings: RunSettings, cache: Cache | None = None) -> I
     note_address(directory, address)
     hold, lock = Hold(Bucket(address), JOB, settings.stale_secs), RunLock(directory)
     try:
-        if not (hold.bucket.find(FILE_NAME) or unsent.saw_a_deletion(directory, JOB)):
-            raise LoggingError(
-                f"there is no such run in the bucket. Check the endpoint. If the run was deleted "
-                f"there, {directory} is all that is left of it"
-            )
-        hold.take()
+        _take(hold, directory)
         is_only_here = unsent.has_unsent(directory, JOB) and (directory / FILE_NAME).is_file()
         if hold.head.run or not is_only_here:
             arrival.arrive(hold.bucket, directory, hold.head, directory, records=True)
@@ -51,10 +46,21 @@ def visiting(path: Path, settings: RunSettings, cache: Cache | None = None) -> I
         _close(uploader)
 
 
+def _take(hold: Hold, directory: Path) -> None:
+    """A run that the bucket lacks is made again only if its job saw it being deleted."""
+    try:
+        hold.take(may_create=unsent.saw_a_deletion(directory, JOB))
+    except RunDeleted:
+        raise LoggingError(
+            "there is no such run in the bucket. Check the endpoint. If the run was deleted "
+            f"there, {directory} is all that is left of it"
+        ) from None
+
+
 def send_part(directory: Path, address: Address, writer: str, settings: RunSettings) -> None:
-    """What a further rank or a script has left unsent."""
+    """Send what a further rank or a script has left unsent."""
     bucket = Bucket(address)
-    if bucket.find(FILE_NAME) is None:
+    if FILE_NAME not in bucket.list().tags:
         raise LoggingError(f"there is no run at {address} to add {writer}'s records to")
     hold = Hold(bucket, writer, settings.stale_secs)
     hold.take()

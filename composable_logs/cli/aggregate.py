@@ -15,12 +15,14 @@ from composable_logs.cli.comparing import (
     Label,
     Last,
     Metric,
+    Mode,
     Over,
     Title,
     Unfinished,
     Value,
     WhichValue,
     Width,
+    best_among,
     is_figure,
     only_one,
 )
@@ -50,6 +52,8 @@ _THRESHOLDS_IN_A_FIGURE, _THRESHOLDS_IN_A_TABLE = 201, 11
 
 
 class Kind(StrEnum):
+    """What is worked out, for `--kind`."""
+
     scores = "scores"
     improvement = "improvement"
     profile = "profile"
@@ -150,7 +154,7 @@ def aggregate(
     if figures:
         from composable_logs.figures import page
 
-        names = {id(m): labels.pairs(m.params, keys) or "all runs" for m in methods}
+        names = {id(m): labels.pairs(m.params, keys) for m in methods}
         score = labels.name(metric) if ranges is None else "Normalised score"
         if xlabel is None:
             xlabel = _RESULTS[kind] if kind is Kind.improvement else score
@@ -171,7 +175,7 @@ def _cells(method: "Method", keys: Sequence[str], labels: Labels) -> list[Any]:
 
 
 def _bounds(result: "Result") -> list[float | None]:
-    """With one run a task there are none."""
+    """The interval's ends. They are None if each task has only one run."""
     return [None, None] if result.low != result.low else [result.low, result.high]
 
 
@@ -207,11 +211,10 @@ def _scores(results: Sequence["Result"], keys: Sequence[str], labels: Labels) ->
     rows: dict[int, list[Any]] = {}
     for result in results:
         method, rivals = result.method, [r.value for r in results if r.of == result.of]
-        numbers = (rival for rival in rivals if rival == rival)
-        best = (min if result.of == "optimality_gap" else max)(numbers, default=None)
+        best = best_among(rivals, Mode.min if result.of == "optimality_gap" else Mode.max)
         counts = len(method.runs), sum(map(len, method.runs.values()))
         row = rows.setdefault(id(method), [*_cells(method, keys, labels), *counts])
-        row.append(_spread(result, is_best=len(rivals) > 1 and result.value == best))
+        row.append(_spread(result, is_best=result.value == best))
     head = [*map(labels.name, keys), "tasks", "runs", *_STATISTICS.values()]
     return Table(head, list(rows.values()))
 
@@ -249,8 +252,8 @@ def _draw_profiles(
 
     from composable_logs.analysis.curves import Curve
     from composable_logs.analysis.estimates import Estimate
-    from composable_logs.cli.plot import check_styles
     from composable_logs.figures.curves import Panel, draw
+    from composable_logs.figures.page import check_styles
 
     check_styles(len(names))
     curves = {}

@@ -40,7 +40,11 @@ for command in (*_OF_RUNS, replay, sync, download, check, presets):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command line, and exit."""
+    """Run the `composable-logs` command with `arguments`, or else with those in `sys.argv`.
+
+    It ends by raising `SystemExit`: with 0 when done, 1 if that was not possible, and 2 for wrong
+    usage. Results go to standard output, and warnings and errors to standard error.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

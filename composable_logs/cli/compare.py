@@ -22,6 +22,7 @@ from composable_logs.cli.comparing import (
     Value,
     WhichStatistic,
     WhichValue,
+    best_among,
     mode_for,
 )
 from composable_logs.cli.labels import Labels
@@ -172,7 +173,7 @@ def _wide(
         params, metric, _, _ = next(iter(column.values()))
         name = labels.name(metric) * (len(metrics) > 1)
         head.append((labels.heading(params, tasks), name))
-        best = _best([cell.figures[0] for cell in column.values()], modes.get(metric))
+        best = best_among([cell.figures[0] for cell in column.values()], modes.get(metric))
         for row, line in table.items():
             centre, _, low, high = column[row].figures if row in column else [None] * 4
             spread = (
@@ -186,11 +187,3 @@ def _wide(
 def _count(cells: Sequence[_Cell]) -> int | str:
     counts = sorted({cell.n for cell in cells if cell.n}) or [0]
     return counts[0] if len(counts) == 1 else f"{counts[0]}-{counts[-1]}"
-
-
-def _best(centres: Sequence[float | None], mode: Mode | None) -> float | None:
-    """None if there is nothing for it to be better than."""
-    numbers = [centre for centre in centres if centre is not None and centre == centre]
-    if mode is None or len(centres) < 2:
-        return None
-    return (max if mode is Mode.max else min)(numbers, default=None)

@@ -13,22 +13,30 @@ _FIGURES = (".png", ".svg", ".pdf")
 
 
 class Value(StrEnum):
+    """Which of a run's values counts, for `--value`."""
+
     last = "last"
     max = "max"
     min = "min"
 
 
 class Mode(StrEnum):
+    """Whether high or low is best, for `--mode`."""
+
     max = "max"
     min = "min"
 
 
 class Statistic(StrEnum):
+    """The centre of a group's values, for `--statistic`."""
+
     mean = "mean"
     iqm = "iqm"
 
 
 class Band(StrEnum):
+    """What the shade around a curve shows, for `--band`."""
+
     ci = "ci"
     std = "std"
     sem = "sem"
@@ -38,11 +46,13 @@ class Band(StrEnum):
 
 
 class X(StrEnum):
+    """The horizontal axis, for `--x`."""
+
     step = "step"
     time = "time"
 
 
-#: A list, so that a second one can be refused: other commands take several.
+#: A list, so that `only_one` can refuse a second metric, which would else replace the first.
 Metric = Annotated[
     list[str], Option("--metric", "-m", help="A series, such as test/reward.", show_default=False)
 ]
@@ -122,6 +132,14 @@ def mode_for(metric: str, mode: Mode | None, value: Value = Value.last) -> Mode:
     if mode is None and value is Value.last and looks_like_a_loss(metric):
         warn(f"the highest {metric} counts as the best. If low is better, give --mode min")
     return mode or (Mode.min if value is Value.min else Mode.max)
+
+
+def best_among(values: Sequence[float | None], mode: Mode | None) -> float | None:
+    """The value to set in bold. None if it has no rival, or if there is no `mode`."""
+    numbers = [value for value in values if value is not None and value == value]
+    if mode is None or len(values) < 2:
+        return None
+    return (max if mode is Mode.max else min)(numbers, default=None)
 
 
 def check_smooth(smooth: float) -> None:

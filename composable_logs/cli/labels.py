@@ -34,7 +34,7 @@ class Labels:
         return bool(self._new)
 
     def name(self, name: str) -> str:
-        """Of a key or a metric."""
+        """What to call a key or a metric."""
         return self._new.get(name, name)
 
     def value(self, key: str, value: Any) -> Any:
@@ -42,7 +42,10 @@ class Labels:
         return self._new.get(f"{key}={text}", self._new.get(text, value))
 
     def pairs(self, params: Mapping[str, Any], keys: Sequence[str]) -> str:
-        """Such as `algo=ppo, lr=0.1`. A label stands without its key, and so do names beside it."""
+        """A group's text in a legend, such as `algo=ppo, lr=0.1`.
+
+        A value with a label stands without its key, and so do the other texts of that param.
+        """
         parts = []
         for key in (key for key in keys if params[key] is not None or len(keys) == 1):
             label = self.value(key, params[key])
@@ -52,7 +55,7 @@ class Labels:
                 parts.append(_cut(shown(label)))
             else:
                 parts.append(f"{self.name(key)}={_cut(shown(label))}")
-        return ", ".join(filter(None, parts))
+        return ", ".join(filter(None, parts)) or "all runs"
 
     def heading(self, params: Mapping[str, Any], keys: Sequence[str]) -> str:
         """For a panel or a column, where a name needs no key before it."""

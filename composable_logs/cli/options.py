@@ -92,8 +92,9 @@ def select(
 
 
 def conditions_in(options: Sequence[str] | None) -> Sequence[str]:
-    for option in (option for option in options or () if "=" not in option):
-        raise BadParameter(f"{option!r} is not KEY=VALUE", param_hint="--where")
+    for option in options or ():
+        if "=" not in option:
+            raise BadParameter(f"{option!r} is not KEY=VALUE", param_hint="--where")
     return options or ()
 
 

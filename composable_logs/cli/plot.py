@@ -31,17 +31,14 @@ from composable_logs.cli.comparing import (
 from composable_logs.cli.labels import Labels
 from composable_logs.cli.options import Alias, Pattern, Roots, Source, Where, reader_of, select
 from composable_logs.cli.terminal import tell
-from composable_logs.core.errors import ConfigError, require_extra, warn
+from composable_logs.core.errors import require_extra, warn
 
 if TYPE_CHECKING:
     from composable_logs.analysis.comparison import Comparison
     from composable_logs.analysis.curves import Curve
 
 _MOST_IN_A_ROW = 5
-_STRETCHES = 512
 _TIME_UNITS = ((3600, "h"), (60, "min"), (1, "s"))
-
-
 _BANDS = {
     Band.ci: ", 95% interval",
     Band.std: " ± standard deviation",
@@ -117,6 +114,7 @@ def plot(
     require_extra("matplotlib", "plot", "plot")
     from composable_logs.analysis.comparison import Comparison
     from composable_logs.analysis.curves import Shaping, curves_of
+    from composable_logs.analysis.thinning import MOST_STRETCHES
     from composable_logs.figures import curves, page
 
     listing, metrics = select(roots, where, alias, pattern), listed(metric)
@@ -126,7 +124,7 @@ def plot(
     comparison = Comparison(
         reader, over or "seed", by or None, tasks=tasks, unfinished=unfinished, each=each
     )
-    check_styles(len({sort_key(group.params, comparison.keys) for group in comparison.groups}))
+    page.check_styles(len({sort_key(group.params, comparison.keys) for group in comparison.groups}))
     shaping = Shaping(
         statistic.value,
         band.value,
@@ -134,7 +132,7 @@ def plot(
         bins,
         x is X.time,
         xlim or Shaping.window,
-        _STRETCHES if keep_spikes else None,
+        MOST_STRETCHES if keep_spikes else None,
     )
     found = {name: curves_of(comparison, name, shaping) for name in metrics}
     every = [curve for own in found.values() for curve in own]
@@ -143,9 +141,9 @@ def plot(
             warn(f"{name} has values of 0 or less, which --log-y cannot show")
     unit = _give_a_unit_of_time(every) if x is X.time else 1
     places, texts, count = _legend(every, comparison, labels)
-    texts = (
-        [text.removeprefix(f"{RUN}=").removesuffix(" (n=1)") for text in texts] if each else texts
-    )
+    if each:
+        texts = [text.removeprefix(f"{RUN}=").removesuffix(" (n=1)") for text in texts]
+    centre = "Mean" if statistic is Statistic.mean else "IQM"
     by_task = {sort_key(curve.params, tasks): curve.params for curve in every}
     drawn = [
         curves.Panel(
@@ -165,9 +163,7 @@ def plot(
         figure = curves.draw(
             drawn,
             texts,
-            ""
-            if each
-            else f"{'Mean' if statistic is Statistic.mean else 'IQM'}{_BANDS[band]}{count}",
+            "" if each else f"{centre}{_BANDS[band]}{count}",
             columns=_in_a_row(list(by_task), len(metrics)),
             width=width,
             title=title,
@@ -182,18 +178,8 @@ def plot(
             tell(f"Wrote {path}")
 
 
-def check_styles(count: int) -> None:
-    from composable_logs.figures.page import STYLES
-
-    if count > len(STYLES):
-        raise ConfigError(
-            f"{count} curves cannot be told apart, and {len(STYLES)} is the most. "
-            "Choose some with --where, or join them with --by"
-        )
-
-
 def _in_a_row(tasks: Sequence[tuple[Any, ...]], metrics: int) -> int | None:
-    """A row for each metric; or a column for each value of the last of several `--panels`."""
+    """The panels in a row, if they form a grid: one for each value of the last `--panels`."""
     rows, columns = len({task[:-1] for task in tasks}), len({task[-1:] for task in tasks})
     is_a_grid = rows * columns == len(tasks) and rows * metrics > 1
     return columns if is_a_grid and 1 < columns <= _MOST_IN_A_ROW else None
@@ -209,12 +195,11 @@ def _legend(
     counts: dict[Any, set[int]] = {}
     params = {}
     for curve in sorted(curves, key=lambda curve: sort_key(curve.params, comparison.shown_keys)):
-        counts.setdefault(setting := sort_key(curve.params, comparison.keys), set()).add(
-            len(curve.runs)
-        )
+        setting = sort_key(curve.params, comparison.keys)
+        counts.setdefault(setting, set()).add(len(curve.runs))
         params[setting] = curve.params
     numbers = ["n=" + "-".join(map(str, sorted({min(n), max(n)}))) for n in counts.values()]
-    texts = [labels.pairs(one, comparison.shown_keys) or "all runs" for one in params.values()]
+    texts = [labels.pairs(one, comparison.shown_keys) for one in params.values()]
     places = {setting: place for place, setting in enumerate(params)}
     if labels and len(set(numbers)) == 1:
         return places, texts, f", {numbers[0]}"
@@ -222,7 +207,7 @@ def _legend(
 
 
 def _give_a_unit_of_time(curves: Sequence["Curve"]) -> int:
-    """Returns its seconds."""
+    """Put the curves in hours, minutes or seconds. Returns the seconds in that unit."""
     longest = max(curve.steps.max() for curve in curves)
     seconds, unit = next((pair for pair in _TIME_UNITS if longest >= 3 * pair[0]), _TIME_UNITS[-1])
     for curve in curves:

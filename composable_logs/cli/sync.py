@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from composable_logs.bucket.address import Address, Cache, address_of
+from composable_logs.cli.terminal import say, tell
 from composable_logs.core.errors import LoggingError, printable
 from composable_logs.readers.jsonl import ORDER_FILE
 from composable_logs.run.lock import is_locked
@@ -19,18 +20,18 @@ from composable_logs.services.sender import Sender
 
 
 def sync(
-    path: Annotated[Path, typer.Argument(help="A run, a directory of runs, or an address.")] = Path(
+    path: Annotated[Path, Argument(help="A run, a directory of runs, or an address.")] = Path(
         "logs"
     ),
-    timeout: Annotated[float, typer.Option(min=0, help="Seconds to spend on each run.")] = 600,
+    timeout: Annotated[float, Option(min=0, help="Seconds to spend on each run.")] = 600,
     tracking_uri: Annotated[
-        str | None, typer.Option(help="Where unsent MLflow runs go, if not where their jobs said.")
+        str | None, Option(help="Where unsent MLflow runs go, if not where their jobs said.")
     ] = None,
     experiment: Annotated[
-        str | None, typer.Option(help="The MLflow experiment for unsent runs, if not their jobs'.")
+        str | None, Option(help="The MLflow experiment for unsent runs, if not their jobs'.")
     ] = None,
     cache_dir: Annotated[
-        Path | None, typer.Option(help="With an address: the jobs' logging.cache_dir, if any.")
+        Path | None, Option(help="With an address: the jobs' logging.cache_dir, if any.")
     ] = None,
 ) -> None:
     """Send what a bucket, MLflow and W&B lack, and what a killed script appended.
@@ -45,7 +46,7 @@ def sync(
     if address := Address.parse(path):
         done = [*map(buckets.sync, places_of(address, cache))]
         if not buckets.has_acted:
-            typer.echo(printable(f"Nothing in {cache.dir} waits to be sent to {address}."))
+            say(printable(f"Nothing in {cache.dir} waits to be sent to {address}."))
     elif not path.is_dir():
         raise LoggingError(f"{path} is not a directory")
     else:
@@ -55,37 +56,37 @@ def sync(
         done = [*map(buckets.sync, away)]
         done.append(_sync([run for run in runs if not address_of(run)], outboxes, send))
         if away and not buckets.has_acted:
-            typer.echo(printable(f"Nothing in {path} waits to be sent to a bucket."))
+            say(printable(f"Nothing in {path} waits to be sent to a bucket."))
         elif not away and not outboxes:
-            typer.echo(printable(f"No run in {path} was logged to MLflow or W&B."))
+            say(printable(f"No run in {path} was logged to MLflow or W&B."))
     if not all(done):
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _sync(
     runs: list[Path], outboxes: list[Outbox], send: Callable[[Outbox], tuple[bool, str]]
 ) -> bool:
-    """For local directories. Returns whether all is well."""
+    """Bring local runs' backends up to date, and send outboxes. Returns whether all is well."""
     complete = all([_take_in_appended(run) for run in runs])  # noqa: C419  # each gets its turn
     for outbox in outboxes:
         try:
             done, report = send(outbox)
         except (LoggingError, OSError) as error:
             done, report = False, str(error)
-        typer.echo(printable(f"{outbox.dir}: {report}"), err=not done)
+        (say if done else tell)(printable(f"{outbox.dir}: {report}"))
         complete = complete and done
     return complete
 
 
 def _take_in_appended(run: Path) -> bool:
-    """What a script has left that was killed before it could close. Returns whether all is well."""
+    """Take in the records of a script that was killed. Returns whether all is well."""
     from composable_logs.manager.intake import take_in
 
     try:
         if take_in(run, send=False):
-            typer.echo(printable(f"{run}: wrote what was appended into the backends"))
+            say(printable(f"{run}: wrote what was appended into the backends"))
     except (LoggingError, OSError) as error:
-        typer.echo(printable(f"{run}: {error}"), err=True)
+        tell(printable(f"{run}: {error}"))
         return False
     return True
 

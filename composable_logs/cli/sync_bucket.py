@@ -23,14 +23,11 @@ from composable_logs.services.outbox import Outbox
 def places_of(address: Address, cache: Cache) -> Iterator[Path]:
     """This machine's jobs' directories first. The copies are updated once those have been sent."""
     yield from run_dirs(cache.job_dir(address), deep=True)
-    (tree := Tree(address, cache)).update(Depth.HEADS)
-    if not (copies := list(run_dirs(tree.dir, deep=True))):
-        raise LoggingError(f"there is no run at {address}, or under it")
-    yield from copies
+    yield from list(run_dirs(Tree(address, cache).fetch(Depth.HEADS), deep=True))
 
 
 class BucketSync:
-    """Sends what was left in a directory that stands for a run in a bucket."""
+    """One `sync` of the directories that stand for runs in buckets."""
 
     def __init__(self, cache: Cache, timeout: float, to_services: Callable[[Path], bool]) -> None:
         """`to_services` does for a directory what `sync` does for a local run."""
@@ -65,10 +62,11 @@ class BucketSync:
             if copy := Copy.at(directory):
                 copy.update(Depth.HEADS)
         if is_a_copy(directory):
-            self._check_that_its_job_is_known(directory, address)
-            is_wanted = self._services_lack_something(directory, address)
+            run = Manifest.read(directory)
+            self._check_that_its_job_is_known(directory, run, address)
+            is_wanted = self._services_lack_something(directory, run, address)
         else:
-            is_wanted = not left and _has_left_for_services(directory)
+            is_wanted = not left and _has_left_for_services(directory, Manifest.read(directory))
         return self._visit(directory) if is_wanted else complete
 
     def _visit(self, directory: Path) -> bool:
@@ -76,9 +74,11 @@ class BucketSync:
         with visiting(directory, self._settings, self._cache) as own:
             return self._to_services(own)
 
-    def _check_that_its_job_is_known(self, copy: Path, address: Address) -> None:
-        """A script that shuts the machine down must not take the wrong cache for an empty one."""
-        run = Manifest.read(copy)
+    def _check_that_its_job_is_known(self, copy: Path, run: Manifest, address: Address) -> None:
+        """Fail if the run's job ran here and this cache lacks it, as it used another cache.
+
+        A script may shut the machine down once `sync` reports that nothing is left.
+        """
         is_cut_short = run.status == "running" and not is_locked(copy)
         was_here = ran_on_this_host(run.attempts[-1])
         if is_cut_short and was_here and not self._cache.job_dir(address).is_dir():
@@ -87,21 +87,20 @@ class BucketSync:
                 "nothing of it. If it had a logging.cache_dir, give --cache-dir"
             )
 
-    def _services_lack_something(self, copy: Path, address: Address) -> bool:
-        run = Manifest.read(copy)
+    def _services_lack_something(self, copy: Path, run: Manifest, address: Address) -> bool:
         if not (folders := outbox_folders(vars(run), 0)) or is_locked(copy):
             return False
         deepen(copy, Depth.RECORDS)
         for folder in (one for one in folders if not Outbox(copy / one).has_order()):
             self._say(address, f"it is not known what {folder!r} has. Resume the run, or replay it")
-        return _has_left_for_services(copy) or is_due(copy)
+        return _has_left_for_services(copy, run) or is_due(copy)
 
     def _say(self, address: Address, report: str) -> None:
         self.has_acted = True
         say(f"{address}: {report}")
 
 
-def _has_left_for_services(directory: Path) -> bool:
-    folders = outbox_folders(vars(Manifest.read(directory)), 0)
+def _has_left_for_services(directory: Path, run: Manifest) -> bool:
+    folders = outbox_folders(vars(run), 0)
     outboxes = (Outbox(directory / folder) for folder in folders)
     return any(outbox.has_order() and outbox.left() for outbox in outboxes)

@@ -23,6 +23,8 @@ Columns = dict[str, dict[str, Any]]
 
 
 class Format(StrEnum):
+    """How a table is written, for `--format`. `Table` has a method of each name."""
+
     table = "table"
     csv = "csv"
     json = "json"
@@ -51,7 +53,7 @@ class Spread(NamedTuple):
         return [self.centre, *bounds]
 
     def decimals(self, digits: int) -> int | None:
-        """Those that give its largest number so many digits. None if that takes an exponent."""
+        """How many decimals give its largest number so many digits; None with an exponent."""
         longest = _rounded(max(map(abs, self.numbers())), digits)
         return len(longest.partition(".")[2]) if re.fullmatch(r"[\d.]+", longest) else None
 
@@ -69,11 +71,11 @@ class Spread(NamedTuple):
 
 @dataclass
 class Table:
-    """Cells are JSON values, with None for a gap. CSV and JSON have every digit."""
+    """A table to be written. Cells are JSON values, with None for a gap, or `Spread`s."""
 
     titles: Sequence[str]
     rows: Sequence[Sequence[Any]]
-    #: The columns of results, which people see with `digits` significant digits.
+    #: The columns of results, which have `digits` significant digits except in CSV and JSON.
     rounded: Collection[str] = ()
     digits: int = 4
     #: The titles on two lines, for a format that can set a heading above several columns.

@@ -10,7 +10,7 @@ from typer import BadParameter, Option
 from composable_logs.analysis.entry import listed
 from composable_logs.analysis.index import absolute
 from composable_logs.bucket.address import Address
-from composable_logs.bucket.trees import Follower
+from composable_logs.bucket.trees import Refresher
 from composable_logs.cli.comparing import (
     Axis,
     Band,
@@ -86,8 +86,9 @@ def report(
         raise BadParameter("it must end in .html", param_hint="--output")
     check_smooth(smooth)
     local = absolute([root for root in roots or () if not Address.parse(root)])
-    for root in (root for root in local if not root.exists()):
-        raise LoggingError(f"{root} does not exist")
+    for root in local:
+        if not root.exists():
+            raise LoggingError(f"{root} does not exist")
     require_extra("plotly", "ui", "report")
     from composable_logs.ui import report as reports
 
@@ -113,10 +114,11 @@ def _viewer(
     from composable_logs.ui.viewer import Viewer
 
     given = {Address.parse(root) or absolute([root])[0]: None for root in roots or [Path("logs")]}
-    follower = Follower([root for root in given if isinstance(root, Address)], is_live=is_live)
-    paths = [root if isinstance(root, Path) else follower.dir_of(root) for root in given]
+    refresher = Refresher([root for root in given if isinstance(root, Address)], is_live=is_live)
+    paths = [root if isinstance(root, Path) else refresher.dir_of(root) for root in given]
     options = {"where": where, "alias": alias, "pattern": pattern}
     words = [f"--{name}={value}" for name, values in options.items() for value in values or ()]
-    catalog = Catalog(paths, aliases_in(alias), pattern or (), conditions_in(where))
-    catalog.troubles = lambda: follower.notes
+    catalog = Catalog(
+        paths, aliases_in(alias), pattern or (), conditions_in(where), lambda: refresher.notes
+    )
     return Viewer(catalog, Labels(None, [], []).pairs, [*map(str, given), *words])

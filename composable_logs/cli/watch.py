@@ -21,7 +21,7 @@ _CLEAR = "\x1b[H\x1b[2J"
 
 
 class Watch:
-    """Lists the runs again and again. A run that has ended is read only once."""
+    """A table of runs that is printed again and again. A run that has ended is read only once."""
 
     def __init__(
         self,

@@ -58,6 +58,15 @@ def look() -> AbstractContextManager[None]:
     return rc_context(_LOOK)
 
 
+def check_styles(count: int) -> None:
+    """Refuse more curves than there are styles."""
+    if count > len(STYLES):
+        raise ConfigError(
+            f"{count} curves cannot be told apart, and {len(STYLES)} is the most. "
+            "Choose some with --where, or join them with --by"
+        )
+
+
 def grid(count: int, columns: int, width: float, panel_height: float) -> tuple[Figure, list[Axes]]:
     if count > MOST_PANELS:
         raise ConfigError(f"{count} panels are too many, and {MOST_PANELS} is the most")

@@ -10,6 +10,7 @@ import numpy as np
 from composable_logs.analysis.comparison import Comparison, unequal_lengths
 from composable_logs.analysis.curves import Curve, Shaping, common_axis, curves_and_axes
 from composable_logs.analysis.entry import Entry
+from composable_logs.analysis.thinning import MOST_STRETCHES
 from composable_logs.core.errors import LoggingError, collecting, warn
 from composable_logs.core.shelf import Shelf
 from composable_logs.ui.grouping import Grouper
@@ -17,7 +18,6 @@ from composable_logs.ui.questions import Answer, Chart
 from composable_logs.ui.sweep import Sweep
 from composable_logs.ui.traces import Role, Trace, TraceSender
 
-MOST_STRETCHES = 512
 _LEAST_STRETCHES = 16
 #: The stretches of all of a chart's lines together. Each gives up to three points or so.
 _BUDGET = 8192
@@ -35,7 +35,7 @@ class _Drawn(NamedTuple):
 
 
 class Charts:
-    """Draws group by group, so that a change in one run costs only the work of its group."""
+    """The answers about curves. Each group's are cached, so a run's change redraws only its own."""
 
     def __init__(self, sweep: Sweep, grouper: Grouper, sender: TraceSender) -> None:
         self._sweep, self._grouper, self._sender = sweep, grouper, sender
@@ -96,7 +96,7 @@ class Charts:
     def _beside_the_mean(
         self, entries: list[Entry], metric: str, shaping: Shaping, curves: list[Curve]
     ) -> list[Trace]:
-        """A mean covers only what all its runs do, and ends if one diverges. The rest must show."""
+        """Thin lines for the parts of runs that lie before their mean's start or after its end."""
         known = curves[0].steps[np.isfinite(curves[0].estimate.centre)] if curves else np.empty(0)
         start, end = map(float, known[[0, -1]]) if len(known) else (-math.inf, -math.inf)
         (low, high), traces = shaping.window, []

@@ -1,5 +1,6 @@
 """The answers about one run: its facts, attempts, code, landmarks and use of its machine."""
 
+import math
 from functools import lru_cache
 
 from composable_logs.analysis import account
@@ -7,13 +8,13 @@ from composable_logs.analysis.entry import Entry
 from composable_logs.analysis.landmarks import landmarks
 from composable_logs.analysis.provenance import commands_to_repeat, provenance_of
 from composable_logs.analysis.system import SystemUsage
+from composable_logs.analysis.thinning import MOST_STRETCHES
 from composable_logs.core.errors import ConfigError, LoggingError, warn
 from composable_logs.core.text import shown
 from composable_logs.external.run import ExternalRun
 from composable_logs.run.manifest import Manifest
 from composable_logs.ui import questions
 from composable_logs.ui.cells import cell
-from composable_logs.ui.charts import MOST_STRETCHES
 from composable_logs.ui.questions import Answer
 from composable_logs.ui.sweep import Sweep
 from composable_logs.ui.traces import Trace, TraceSender
@@ -51,9 +52,9 @@ class Details:
         found = provenance_of(entry.path, run, number)
         return {
             "facts": _texts(account.origin_of(entry.path, run, number) | {"diff": None}),
-            "diff": found.get("diff") or "",
-            "packages": _texts(found.get("packages") or {}),
-            "repeat": "\n".join(_to_repeat(entry, run, number)),
+            "diff": found["diff"] or "",
+            "packages": _texts(found["packages"] or {}),
+            "repeat": "\n".join(commands_to_repeat(entry.path, run, number)),
         }
 
     def marks(self, question: questions.Marks) -> Answer:
@@ -63,7 +64,7 @@ class Details:
             return {"marks": []}
         found = landmarks(entry, feeds.open(entry, 0).marks(), series, question.x == "time")
         saved = [mark for mark in found if mark.kind == "checkpoint"]
-        every = -(-len(saved) // _MOST_CHECKPOINTS) or 1
+        every = math.ceil(len(saved) / _MOST_CHECKPOINTS) or 1
         kept = [*saved[::-every][::-1], *(mark for mark in found if mark.kind != "checkpoint")]
         return {"marks": [mark._asdict() for mark in kept]}
 
@@ -110,14 +111,6 @@ class Details:
                 if other.parent and other.parent.get("id") == run.id
             ],
         }
-
-
-def _to_repeat(entry: Entry, run: Manifest, number: int) -> list[str]:
-    """There are none for an attempt whose command was not recorded."""
-    try:
-        return list(commands_to_repeat(entry.path, run, number))
-    except LoggingError:
-        return []
 
 
 def _texts(facts: Answer) -> list[list[str]]:

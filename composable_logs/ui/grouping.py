@@ -20,7 +20,7 @@ _MOST_KEPT = 8
 
 
 class Grouper:
-    """Makes comparisons of a sweep's runs, and keeps the latest few. Unfinished runs count."""
+    """The maker of a sweep's comparisons, which keeps the latest few. Unfinished runs count."""
 
     def __init__(self, sweep: Sweep, label: Labeller, words: Sequence[str]) -> None:
         """`words` are the arguments that have `plot` find the sweep's runs."""
@@ -28,7 +28,7 @@ class Grouper:
         self._kept: dict[Hashable, tuple[Comparison, list[str]]] = {}
 
     def comparison(self, question: Grouping) -> tuple[Comparison | None, list[str]]:
-        """With the warnings on how it was grouped. There is none if no run is selected."""
+        """The comparison, or None if no run is selected; and the warnings on its grouping."""
         if not (entries := self._sweep.selected(question.runs)):
             return None, []
         members = tuple((entry.name, IGNORE in entry.tags) for entry in entries)
@@ -36,7 +36,7 @@ class Grouper:
         key = (self._sweep.catalog.listed_at, members, how)
         if (kept := self._kept.pop(key, None)) is None:
             with collecting() as notes:
-                over = question.over or likely_seeds(entries) or SEED
+                over = question.over or likely_seeds(entries)
                 kept = self._of(entries, over, question.by, question.each), notes
         self._kept = dict([*self._kept.items(), (key, kept)][-_MOST_KEPT:])
         return kept
@@ -58,7 +58,7 @@ class Grouper:
         return {
             "groups": [
                 {
-                    "label": self._label(group.params, keys) or "all runs",
+                    "label": self._label(group.params, keys),
                     "params": [[key, cell(group.params[key])] for key in keys],
                     "runs": [entry.name for entry in group.entries],
                 }

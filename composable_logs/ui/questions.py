@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Literal, TypeVar, get_type_hints
 
+from composable_logs.analysis.curves import Band
+from composable_logs.analysis.estimates import Statistic
+from composable_logs.analysis.scoring import Pick
 from composable_logs.core.errors import ConfigError
 from composable_logs.core.schema import checked
 
@@ -50,8 +53,8 @@ class Chart(Grouping, Drawing):
     """The curves of a metric."""
 
     metric: str
-    statistic: Literal["mean", "iqm"] = "mean"
-    band: Literal["ci", "std", "sem", "minmax", "iqr", "none"] = "ci"
+    statistic: Statistic = "mean"
+    band: Band = "ci"
     smooth: float = 0
     x: Literal["step", "time"] = "step"
 
@@ -65,7 +68,7 @@ class Scores:
     """One number of a metric for every run."""
 
     metric: str
-    value: Literal["last", "max", "min"] = "last"
+    value: Pick = "last"
 
 
 @dataclass(kw_only=True)

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from composable_logs.analysis.scoring import Pick
 from composable_logs.core.errors import ConfigError, LoggingError, few, suggest, warn
 from composable_logs.ui.page import whole_page
 from composable_logs.ui.questions import Answer
@@ -88,7 +89,7 @@ def report(
             for note in [] if each else chart.get("notes", [chart.get("error")]):
                 warn(note)
         drawn[metric] = {trace["name"] for trace in chart.get("traces", ())}
-        for value in ("last", "max", "min"):
+        for value in get_args(Pick):
             answers.ask("scores", [metric, value], metric=metric, value=value)
     media = [
         (run, name)

@@ -31,7 +31,7 @@ _HEADERS = {
 
 
 class _LoopbackOnly:
-    """Refuses what a page of another site could have a browser send here.
+    """Middleware that refuses what a page of another site could have a browser send here.
 
     Such a site may point its own name at 127.0.0.1, so the name in `Host` counts too.
     """

@@ -46,10 +46,10 @@ class Sweep:
         if question.boot == self._boot and question.since >= catalog.listed_at:
             changed = (e for e in self.entries if self.feeds.version(e) > question.since)
             return answer | {"changed": [*map(self._state, changed)]}
-        keys = varying(self.entries) if self.entries else []
+        keys = varying(self.entries)
         first = self.entries[0].params if self.entries else {}
         seeds = likely_seeds(self.entries) if self.entries else []
-        columns = folded(self.entries, keys) if keys else []
+        columns = folded(self.entries, keys)
         return answer | {
             "roots": [*map(str, catalog.roots)],
             "keys": keys,
@@ -60,7 +60,7 @@ class Sweep:
                 self._state(entry) | {"params": [cell(entry.params.get(key)) for key in keys]}
                 for entry in self.entries
             ],
-            "damaged": [[name, str(error)] for name, error in catalog.listing.damaged.items()],
+            "damaged": [[name, error] for name, error in catalog.listing.damaged.items()],
             "listing_notes": some_notes(catalog.notes),
         }
 

@@ -27,7 +27,7 @@ class Trace:
 
 
 class TraceSender:
-    """Remembers what it has sent lately, by token, so as to send only what differs from that."""
+    """A memory of the traces that were sent lately, by token, so that only changes are sent."""
 
     def __init__(self) -> None:
         self._sent = Shelf[Trace](_MOST_BYTES)

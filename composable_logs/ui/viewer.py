@@ -20,7 +20,7 @@ from composable_logs.ui.traces import TraceSender
 
 
 class Viewer:
-    """Answers one question at a time, and meanwhile can read no file outside the roots."""
+    """The answerer of the page's questions, one at a time. It reads no file outside the roots."""
 
     def __init__(self, catalog: Catalog, label: Labeller, words: Sequence[str]) -> None:
         """`words` are the arguments that have `plot` find the catalog's runs."""

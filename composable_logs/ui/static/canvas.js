@@ -41,7 +41,7 @@ function layoutWith({ xaxis, yaxis, ...rest }) {
   };
 }
 
-/** A series may have `describe(index)`, for the tooltip's lines, and `open(index)`, for a click. */
+/** One plot. A series may have `describe(index)` for its tooltip, and `open(index)` for a click. */
 export class Canvas {
   plot = el("div.plot");
   #tooltip = el("div.tooltip", { hidden: true });

@@ -5,7 +5,7 @@ import { count } from "format";
 
 const AT_A_TIME = 24;
 
-/** `make(name)` gives a card, which has a `node`, `update(subject)` and `close()`. */
+/** A grid of cards. `make(name)` gives one, with a `node`, `update(subject)` and `close()`. */
 export class Cards {
   #grid = el("div.cards");
   #more = button("", () => this.#showMore(), { hidden: true });

@@ -40,6 +40,7 @@ function changes([first, second]) {
   return [own(first, "first"), own(second, "second")];
 }
 
+/** The page of the two runs with these names. */
 export class ComparePage {
   #names;
   #isOpen = true;

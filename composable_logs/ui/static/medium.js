@@ -29,7 +29,7 @@ function bars({ edges, counts }) {
   };
 }
 
-/** It follows the newest value until its slider is moved back. */
+/** The card of one name. It follows the newest value until its slider is moved back. */
 export class Medium {
   #name;
   #canvas = new Canvas();

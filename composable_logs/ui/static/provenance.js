@@ -5,7 +5,7 @@ import { counted } from "format";
 import { code, diff, folded, pairs, section, showNotes } from "parts";
 import { Query } from "query";
 
-/** It shows the last attempt, until another is chosen. */
+/** The section on a run's code. It shows the last attempt, until another is chosen. */
 export class Provenance {
   #select = el("select", { "aria-label": "Attempt", onchange: () => this.#choose() });
   #notes = el("div.notes");

@@ -2,7 +2,7 @@
 
 import { ask } from "source";
 
-/** Asks again when its question or its data has changed, and has one question out at a time. */
+/** A question that is asked again when it or its data has changed, never twice at a time. */
 export class Query {
   answer = null;
   #topic;

@@ -11,7 +11,7 @@ const WORDS = {
 
 const SINGLY = "A report has the means of whole groups only, so these runs are drawn singly.";
 
-/** Answers as the server would, as far as that takes no computing. */
+/** The server's substitute, which answers as it would, as far as that takes no computing. */
 export class Report {
   #answers = new Map();
 

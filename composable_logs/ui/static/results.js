@@ -13,7 +13,7 @@ function partsOf(id) {
 
 const titleOf = ({ value, metric }) => `${metric} (${value})`;
 
-/** Keeps the results with some ids up to date. */
+/** The results that are in use, each kept up to date by a query. */
 export class Results {
   #queries = new Map();
   #onChange;

@@ -44,6 +44,7 @@ function checkpoints({ columns, rows, count: all }, best) {
   ];
 }
 
+/** The page of the run with a name: its curves, media, attempts and code. */
 export class RunPage {
   #name;
   #isOpen = true;

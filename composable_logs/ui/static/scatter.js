@@ -27,15 +27,16 @@ function axisFor(cells) {
   return [x, { type: "linear", range: [-0.5, values.length - 0.5], ...ticks }];
 }
 
+/** A card that plots a result against the param with a key. */
 export class Scatter {
   #canvas = new Canvas();
+  #heading = el("h3");
   #key;
   #drawnFor = "";
 
   constructor(key) {
     this.#key = key;
-    this.heading = el("h3");
-    const parts = [el("header", {}, this.heading), this.#canvas.node, el("figcaption", {}, key)];
+    const parts = [el("header", {}, this.#heading), this.#canvas.node, el("figcaption", {}, key)];
     this.node = el("figure.card", { "data-param": key }, parts);
   }
 
@@ -46,7 +47,7 @@ export class Scatter {
     const facts = JSON.stringify([cells, y, result.id, legend.stamp, view.log, theme()]);
     if (facts === this.#drawnFor) return;
     this.#drawnFor = facts;
-    this.heading.textContent = result.title;
+    this.#heading.textContent = result.title;
     const [x, xaxis] = axisFor(cells);
     const color = scored.map((run) => styleAt(legend.places.get(run.name) ?? 0).color);
     const points = {

@@ -14,7 +14,7 @@ const MARKS = {
 
 const THIN = ["head", "tail", "whisker"];
 
-/** Plotly's cost is per series, so all the lines of one style are one series, with gaps. */
+/** All the lines of one style as one series with gaps, since Plotly's cost is per series. */
 class Bundle {
   x = [];
   y = [];

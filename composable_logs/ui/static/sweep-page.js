@@ -26,12 +26,13 @@ const tab = ([name, text]) =>
 function summary(runs, chosen) {
   const names = chosen.map((run) => run.name);
   const all = sweep.runs.size;
-  const listed = runs.length < all ? `${count(runs.length)} of ${count(all)}` : count(all);
+  const share = runs.length < all ? `${count(runs.length)} of ` : "";
   const drawn = chosen.length < runs.length ? `, ${count(chosen.length)} selected` : "";
   const compare = names.length === 2 && el("a", { href: pageOf(...names) }, "Compare the two");
-  return [`${listed} ${all === 1 ? "run" : "runs"}${drawn} `, compare];
+  return [`${share}${counted(all, "run")}${drawn} `, compare];
 }
 
+/** The page of all runs. Like every page, it has a `node`, `update()` and `close()`. */
 export class SweepPage {
   #refresh = () => this.#isOpen && this.update();
   #isOpen = true;

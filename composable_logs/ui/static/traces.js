@@ -9,7 +9,7 @@ function decoded(text) {
   return new Float64Array(bytes.buffer);
 }
 
-/** Each has a `role`, a `name`, a `count` of runs, and `points`: rows of `width` numbers. */
+/** A chart's lines. Each has a `role`, a `name`, a `count` of runs, and `points`, `width` a row. */
 export class Traces {
   #byKey = new Map();
 
