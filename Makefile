@@ -18,6 +18,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.demo
 
+.venv/.bench: .venv/.dev
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
+	touch $@
+
 $(BIOME): | $(BIN)/python
 	npm install --silent --prefix .venv/js --no-package-lock --no-audit @biomejs/biome@2.6.12
 
@@ -53,7 +57,7 @@ lint: .venv/.dev $(BIOME)
 versions:
 	$(PYTHON) tests/versions/check.py $(PYTHONS)
 
-bench: .venv/.dev chromium
+bench: .venv/.bench chromium
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: .venv/.dev

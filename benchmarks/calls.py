@@ -90,8 +90,14 @@ def main():
     imports = interleaved({s: partial(import_time, s) for s in statements}, rounds=5)
     rows += [(f"`{statement}`", spread(seconds, 1e6)) for statement, seconds in imports.items()]
     table(["Call", "µs"], rows)
-    found = ratio(*list(times.values())[:2])
+    ours_skipped, theirs_skipped, ours_nested, theirs_nested = times.values()
+    found = ratio(ours_skipped, theirs_skipped)
     print(
         f"A skipped call takes {found:.2f} times as long as tianshou's "
-        f"(must be at most 3, goal 1): {verdict(found, 3, 1, at_most=True)}."
+        f"(must be at most 2, goal 1): {verdict(found, 2, 1, at_most=True)}."
+    )
+    found = ratio(theirs_nested, ours_nested)
+    print(
+        f"The nested payload is written {found:.0f} times as fast as by tianshou's logger "
+        f"(must reach 70, goal 150): {verdict(found, 70, 150)}."
     )

@@ -1,5 +1,13 @@
 """The peers, each as `open(directory) -> (write(payload, step), close)`, with its defaults."""
 
+import os
+import sqlite3
+import tempfile
+from contextlib import closing, redirect_stdout
+from functools import cache
+from pathlib import Path
+
+import huggingface_hub
 import pandas as pd
 from d3rlpy.logging import FileAdapter
 from lightning.pytorch.loggers import CSVLogger
@@ -51,6 +59,36 @@ def tensorboardx(directory):
     return write, writer.close
 
 
+def trackio(directory):
+    """It reads its settings when it is imported, so all rounds share one home.
+
+    With no Space, server or webhook set, its one request asks the Hub for the user's name. That
+    fails before any connection if the Hub is offline and there is no token.
+    """
+    home = _trackio_home()
+    import trackio
+
+    with redirect_stdout(None):
+        run = trackio.init(project=f"p{directory.name.replace('_', '')}")
+
+    def close():
+        with redirect_stdout(None):
+            trackio.finish()
+
+    (directory / "trackio.db").symlink_to(Path(home.name, f"{run.project}.db"))
+    return run.log, close
+
+
+@cache
+def _trackio_home():
+    assert huggingface_hub.constants.HF_HUB_OFFLINE and not huggingface_hub.get_token()
+    for name in [name for name in os.environ if name.startswith(("TRACKIO_", "SPACE_"))]:
+        del os.environ[name]
+    home = tempfile.TemporaryDirectory()
+    os.environ["TRACKIO_DIR"] = home.name
+    return home
+
+
 def event_points(directory):
     """The number of points under the benchmark's names, by TensorBoard's own reader."""
     events = EventAccumulator(str(directory), {"scalars": 0}).Reload()
@@ -65,4 +103,8 @@ def stored_points(directory):
             total += len(pd.read_csv(path, header=None))
         else:
             total += pd.read_csv(path).filter(like="metric_").count().sum()
+    for path in directory.glob("trackio.db"):
+        with closing(sqlite3.connect(path.resolve())) as database:
+            rows = database.execute("select cast(metrics as text) from metrics")
+            total += sum(text.count('"metric_') for (text,) in rows)
     return total + sum(p.read_text().count('"metric_') for p in directory.rglob("*.jsonl"))

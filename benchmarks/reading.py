@@ -32,7 +32,7 @@ def main():
         } | readers
         readers["EventAccumulator"] = timed(lambda: peers.event_points(log.run_dir / "tensorboard"))
         times = interleaved(readers, rounds=9)
-    rows, targets = [], {"csv": (50, 200), "tensorboard": (5, 20)}
+    rows, targets = [], {"the journal (default)": (150, 400)}
     for name, seconds in times.items():
         found, target = ratio(times["EventAccumulator"], seconds), targets.get(name)
         judged = (*target, verdict(found, *target)) if target else ("", "", "")

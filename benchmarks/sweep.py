@@ -90,7 +90,9 @@ def main(runs: int = 1000, records: int = 10_000) -> None:
         return f"{aim}: {'met' if met else 'MISSED'}"
 
     growth = large[0] / small[0]
+    faster = by_hand[0] / large[0]
     aims = (
+        verdict(f"{faster:.1f} times as fast as pandas, of at least 4 (goal 10)", faster >= 4),
         verdict("under 500 MB", large[1] < 500),
         verdict(f"{growth:.1f} times the time for {few:,} runs, of at most 12", growth <= 12),
     )

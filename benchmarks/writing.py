@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks import peers
 from benchmarks.common import interleaved, ours, payloads, ratio, spread, table, verdict
 
-RECORDS, ROUNDS = 10_000, 5
+RECORDS, ROUNDS = 10_000, 9
 
 
 def open_ours(directory, backends):
@@ -28,8 +28,16 @@ CONTENDERS = {
     "Lightning CSVLogger": (peers.lightning, 1),
     "tianshou TensorboardLogger": (peers.tianshou, 1),
     "d3rlpy FileAdapter": (peers.d3rlpy, 1),
+    "trackio": (peers.trackio, 1),
     "tensorboardX SummaryWriter": (peers.tensorboardx, 1),
 }
+#: Ours, the peer, and how many times as fast ours must be and should be.
+TARGETS = (
+    ("csv", "Stable-Baselines3, csv", 6, 10),
+    ("tensorboard", "Stable-Baselines3, tensorboard", 120, 250),
+    ("both", "Stable-Baselines3, both", 90, 200),
+    ("csv", "trackio", 17, 30),
+)
 
 
 def main():
@@ -52,7 +60,7 @@ def main():
     times = interleaved({name: partial(measure, name) for name in CONTENDERS}, ROUNDS)
     table(["Writer", "µs a record"], [(name, spread(t, 1e6)) for name, t in times.items()])
     rows = []
-    for kind, must, goal in (("csv", 2.5, 8), ("tensorboard", 60, 200), ("both", 40, 100)):
-        found = ratio(times[f"Stable-Baselines3, {kind}"], times[f"ours, {kind}"])
-        rows.append((kind, f"{found:.1f}", must, goal, verdict(found, must, goal)))
-    table(["Against Stable-Baselines3", "Times as fast", "Must reach", "Goal", ""], rows)
+    for kind, peer, must, goal in TARGETS:
+        found = ratio(times[peer], times[f"ours, {kind}"])
+        rows.append((kind, peer, f"{found:.1f}", must, goal, verdict(found, must, goal)))
+    table(["Ours", "Against", "Times as fast", "Must reach", "Goal", ""], rows)
