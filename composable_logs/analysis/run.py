@@ -37,11 +37,14 @@ class LoadedRun:
     def __init__(
         self, path: Path, source: str | None, aliases: Aliases, attempt: int | None = None
     ) -> None:
+        #: The run's directory. For a run in a bucket, that of its local copy.
         self.path, self._aliases = path, aliases
         deepen(path, Depth.MEDIA)
         #: None for the directory of a backend that worked alone.
         run = Manifest.read(path) if (path / FILE_NAME).is_file() else None
+        #: The run's params, with secrets masked.
         self.params: dict[str, Any] = run.params if run else {}
+        #: `running`, `finished`, `failed` or `interrupted`.
         self.status: Status = run.true_status(path) if run else "finished"
         if attempt is not None:
             attempts = run.attempts if run else []
@@ -71,15 +74,17 @@ class LoadedRun:
 
     @cached_property
     def tags(self) -> list[str]:
+        """The run's tags, from its config and from `composable-logs tag`."""
         return Tags.read(self.path).tags
 
     @cached_property
     def note(self) -> str | None:
+        """The run's note; None if it has none."""
         return Tags.read(self.path).note
 
     @property
     def error(self) -> str | None:
-        """If it has failed with an exception: the traceback, which ends in the type and message."""
+        """The traceback of a run that failed with an exception; else None."""
         if self._run is None or self.status != "failed":
             return None
         own = self._run.attempts[self._attempt - 1].get("error") if self._attempt else None
@@ -113,7 +118,7 @@ class LoadedRun:
 
     @cached_property
     def media(self) -> pd.DataFrame:
-        """The values that are no numbers, in the same columns.
+        """Text, images, histograms, videos, audio and tables, in the columns of `metrics`.
 
         Unless a source was named, they come from a child that can hold them all, if there is one.
         """

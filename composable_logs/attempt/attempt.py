@@ -324,7 +324,9 @@ class Attempt:
         """MLflow's sender finds the commit and the error in `run.json`."""
         if self._provenance and not self._provenance.is_done:
             with suppress(LoggingError):  # closing tries again, and says so
-                self.recorder.fanout.sync_journal()  # a Ctrl-C in the wait must cost no record
+                # A Ctrl-C in the wait must cost no record, and the stores can write meanwhile.
+                self.recorder.fanout.sync_journal()
+                self.recorder.fanout.wake_stores()
             self._provenance.wait(1 if status == "interrupted" else self._settings.patience_secs)
         if status == "failed" and cause is not None:
             self._note_error(cause)

@@ -11,8 +11,8 @@ from composable_logs.core import disk
 from composable_logs.core.fence import TakenOver
 from composable_logs.core.worker import Job, Worker
 from composable_logs.host.output import Redirection
-from composable_logs.run import code, output_log, tags
-from composable_logs.run.code import Code
+from composable_logs.run import code, git, output_log, tags
+from composable_logs.run.git import Code
 from composable_logs.run.redact import Redactor
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
@@ -65,7 +65,7 @@ class Provenance:
         )
 
     def _find_commit(self) -> None:
-        self._code = found = code.code_at(self._run.job.launch_dir)
+        self._code = found = git.code_at(self._run.job.launch_dir)
         if found is not None:
             self._run_json.change(partial(self._note_commit, found))
 
@@ -80,7 +80,7 @@ class Provenance:
         if found is None:
             self._run_json.change(partial(run.attempt.update, git_dirty=None))
             return
-        code.add_changes(found, run.root, Redactor(self._settings.secrets) if wanted else None)
+        git.add_changes(found, run.root, Redactor(self._settings.secrets) if wanted else None)
         self._run_json.change(partial(run.attempt.update, found.facts()))
         self._warn_of_other_code(found)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from composable_logs.core.errors import counted
 from composable_logs.restore.rewind import Rewind
 from composable_logs.run.run import Run
 
@@ -14,29 +15,25 @@ def surprises(run: Run, rewind: Rewind, *, consulted: bool) -> Iterator[str]:
     if mark is None and had_finished:
         yield (
             "the run had finished, and this attempt does not go on from a checkpoint. It starts "
-            f"again, and sets aside {_records(lost)} in rewound/. For a new run, turn resume off. "
-            "To add results to the old one, use logging.append_to"
+            f"again, and sets aside {counted(lost, 'record')} in rewound/. For a new run, turn "
+            "resume off. To add results to the old one, use logging.append_to"
         )
     elif mark is None and run.manifest.parent:
         yield "the fork does not go on from a checkpoint, so its parent's history is set aside"
     elif mark and lost:
         yield (
             f"the run had finished. This attempt goes back to epoch {mark.epoch}, and sets aside "
-            f"{_records(lost)} in rewound/. To add results and keep everything, use "
+            f"{counted(lost, 'record')} in rewound/. To add results and keep everything, use "
             "logging.append_to; to branch off, logging.fork_from"
         )
     if outdated := rewind.count_outdated():
         yield (
-            f"the run keeps {_records(outdated)} that scripts have appended, about checkpoints "
-            "which it now abandons. They will stand beside the results of the new ones. To keep "
-            "the two apart, use logging.fork_from"
+            f"the run keeps {counted(outdated, 'record')} that scripts have appended, about "
+            "checkpoints which it now abandons. They will stand beside the results of the new "
+            "ones. To keep the two apart, use logging.fork_from"
         )
     if mark and not consulted:
         yield (
             f"the run is resumed at epoch {mark.epoch}, and restore_data() was not called. A loop "
             "that starts from zero will mix its records with the earlier ones"
         )
-
-
-def _records(count: int) -> str:
-    return f"{count:,} record{'s' * (count != 1)}"

@@ -14,7 +14,7 @@ from composable_logs.bucket.head import JOB, Head, Holder, head_key
 from composable_logs.core.errors import LoggingError, announce
 from composable_logs.core.worker import Worker
 from composable_logs.run.heartbeat import Life, is_running, judge, this_machine
-from composable_logs.run.lock import RunInUse
+from composable_logs.run.lock import RunInUse, in_use
 
 #: The tokens of this process's holds, while their threads run.
 _alive: set[str] = set()
@@ -178,11 +178,7 @@ class _Watch:
         age = time.time() - stored.written - 1  # the bucket's clock gives whole seconds
         life = judge(holder, age=age, still_for=now - self._since, has_beaten=has_beaten)
         if life is Life.ALIVE and now > self._began + 2:  # a job that is closing gets 2 s
-            raise RunInUse(
-                f"{self._address} is in use: a live process is still running it. Stop that "
-                "process, or close its logger before you resume the run. To add results to it "
-                "meanwhile, use logging.append_to"
-            )
+            raise in_use(self._address)
         if life is not Life.DEAD:
             if now > self._began + 1 and not self._has_said:
                 self._has_said = True

@@ -17,7 +17,7 @@ from composable_logs.bucket.shipment import ObjectsLost, Shipment
 from composable_logs.bucket.snapshot import Snapshot
 from composable_logs.bucket.tags import exchange_tags
 from composable_logs.bucket.unsent import Unsent
-from composable_logs.core.errors import LoggingError, announce
+from composable_logs.core.errors import LoggingError, announce, counted
 from composable_logs.core.mark import Mark, written_at
 from composable_logs.core.worker import Worker
 from composable_logs.run.settings import RunSettings
@@ -208,7 +208,7 @@ class Uploader:
 
     def _what_is_left(self) -> str:
         waiting = sum(not one.is_dropped for one in list(self._kept.pending.values()))
-        what = f"{waiting} checkpoint{'s' * (waiting > 1)} and the latest records" * bool(waiting)
+        what = f"{counted(waiting, 'checkpoint')} and the latest records" * bool(waiting)
         if self._failure:
             why = str(self._failure[0])
         elif self._worker.worked_at > time.monotonic() - self._settings.patience_secs:

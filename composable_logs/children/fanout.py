@@ -128,6 +128,12 @@ class Fanout:
         if self.journal is not None:
             self.journal.flush(sync=True)
 
+    def wake_stores(self) -> None:
+        """Have them catch up and sync, without waiting for it."""
+        for store in self.stores:
+            if not store.child.on_callers_thread and store.keeps_up():
+                store.ask(partial(store.flush, sync=True))
+
     def hurry(self) -> None:
         """At a signal that the app handles itself: write what is waiting, without its lock."""
         if self.journal is not None:

@@ -12,6 +12,7 @@ from composable_logs.children.child import Child
 from composable_logs.children.health import ChildHealth
 from composable_logs.core import fence
 from composable_logs.core.backend import RunInfo, Status
+from composable_logs.core.backoff import backoff
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Mark
 from composable_logs.core.record import Record
@@ -188,7 +189,7 @@ class Follower:
             return False
         if not self.try_hook(self._work_through):
             self._failures += 1
-            self._retry_at = time.monotonic() + min(0.05 * 2**self._failures, _LONGEST_PAUSE)
+            self._retry_at = time.monotonic() + backoff(self._failures, 0.05, _LONGEST_PAUSE)
             return False
         self._failures, self._retry_at = 0, 0.0
         self.health.recover()

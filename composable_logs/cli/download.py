@@ -10,7 +10,7 @@ from composable_logs.bucket.copies import Copy, Depth
 from composable_logs.bucket.downloads import download as download_run
 from composable_logs.bucket.trees import fetched
 from composable_logs.cli.terminal import say, tell
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.errors import LoggingError, counted
 from composable_logs.run.manifest import run_dirs
 
 
@@ -26,7 +26,7 @@ def download(
         target = root.expanduser() / copy.dir.relative_to(tree.parent if copy.dir == tree else tree)
         try:
             count = download_run(copy, target)
-            say(f"{target}: with {count} checkpoint{'s' * (count != 1)}")
+            say(f"{target}: with {counted(count, 'checkpoint')}")
         except (LoggingError, OSError) as error:
             tell(f"{copy.address}: {error}")
             complete = False

@@ -44,7 +44,7 @@ def usual(array: NDArray[Any]) -> NDArray[Any]:
     """An array of numbers in a type that any backend can read, and whose sums do not overflow."""
     dtype = array.dtype
     if dtype.kind == "O":
-        return np.array([_as_float(item) for item in array.flat]).reshape(array.shape)
+        return np.array([_item_as_float(item) for item in array.flat]).reshape(array.shape)
     if _is_added_type(dtype) or (dtype.kind == "f" and dtype.itemsize < 4):
         return array.astype(np.float32)
     if dtype.kind == "f" and dtype.itemsize > 8:
@@ -63,14 +63,19 @@ def _joined(items: list[Any]) -> NDArray[Any]:
     return np.concatenate([array.ravel() for array in arrays])
 
 
-def _as_float(item: Any) -> float:
+def _item_as_float(item: Any) -> float:
     if is_tensor(item) or isinstance(item, np.ndarray | np.generic):
         item = as_numbers(item).item()
     if item is getattr(sys.modules.get("pandas"), "NA", ...):
         return np.nan
     if not isinstance(item, Real | Decimal):
         raise TypeError(f"no backend can hold a {type(item).__name__} in an array")
+    return as_float(item)
+
+
+def as_float(number: Any) -> float:
+    """An integer beyond float64 becomes infinite."""
     try:
-        return float(item)
+        return float(number)
     except OverflowError:
-        return -np.inf if item < 0 else np.inf
+        return -np.inf if number < 0 else np.inf

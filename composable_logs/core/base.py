@@ -18,11 +18,15 @@ from composable_logs.core.record import DEFAULT_AXIS, DEFAULT_SCOPE, SCOPED, as_
 from composable_logs.core.schema import checked
 from composable_logs.core.values import convert, flatten
 
+#: The type of a value that a `BaseLogger` subclass gets in `write`: a number or a numpy array.
 VALID_LOG_VALS_TYPE: TypeAlias = int | float | Number | np.number | np.ndarray
+#: The same types as a tuple, for `isinstance`.
 VALID_LOG_VALS = get_args(VALID_LOG_VALS_TYPE)
 
 
 class DataScope(StrEnum):
+    """tianshou's scopes, as an enum of strings: `TRAIN`, `TEST`, `UPDATE` and `INFO`."""
+
     TRAIN = "train"
     TEST = "test"
     UPDATE = "update"

@@ -40,6 +40,7 @@ class Video(Encoded):
 
     @cached_property
     def gif(self) -> bytes:
+        """The video as the bytes of a GIF file."""
         if isinstance(self.data, bytes) and self.data.startswith(GIF_SIGNATURES):
             return self.data
         if not 0.01 <= self.fps < math.inf:
@@ -108,6 +109,7 @@ class Audio(Encoded):
 
     @cached_property
     def wav(self) -> bytes:
+        """The sound as the bytes of a WAV file."""
         if isinstance(self.data, bytes) and self.data[:4] + self.data[8:12] == b"RIFFWAVE":
             return self.data
         if not 1 <= self.sample_rate <= 1_000_000:

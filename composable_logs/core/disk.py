@@ -64,7 +64,7 @@ def append(path: Path, data: bytes, after: int | None = None) -> None:
     with open(path, "ab", buffering=0) as file:
         size = file.tell()
         if after not in (None, size):  # only the open file can tell: it may just have been deleted
-            raise FilesChanged(f"{path} was changed or removed by something else")
+            raise FilesChanged.at(path)
         try:
             rest = memoryview(data)
             while rest:
@@ -72,6 +72,22 @@ def append(path: Path, data: bytes, after: int | None = None) -> None:
         except OSError:
             file.truncate(size)
             raise
+
+
+def size_of(path: Path) -> int:
+    """0 for a file that is not there."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def shorten(path: Path, size: int) -> None:
+    """Cut a file's end off, durably."""
+    with path.open("r+b") as file:  # first, so that a file which another job has replaced is safe
+        fence.check(path)
+        file.truncate(size)
+        os.fsync(file.fileno())
 
 
 def lines(path: Path) -> Iterator[bytes]:

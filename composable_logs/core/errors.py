@@ -18,11 +18,18 @@ class LoggingError(RuntimeError):
 
 
 class ConfigError(LoggingError, ValueError):
-    """A setting is wrong. The message names its key."""
+    """A setting is wrong. The message names its key.
+
+    It is both a `LoggingError` and a `ValueError`.
+    """
 
 
 class FilesChanged(LoggingError):
     """A store's files are no longer as it left them, so it has to be put right from the journal."""
+
+    @classmethod
+    def at(cls, path: object) -> "FilesChanged":
+        return cls(f"{path} was changed or removed by something else")
 
 
 class OutsidePath(LoggingError):
@@ -102,6 +109,10 @@ def suggest(word: str, options: Iterable[str], prefix: str = "") -> str:
         return f"Did you mean {' or '.join(prefix + name for name in near)}?"
     shown = ", ".join(known[:30]) + (", ..." if len(known) > 30 else "")
     return f"Choose from: {shown}." if known else "There is nothing to choose from."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def few(names: Sequence[str]) -> str:

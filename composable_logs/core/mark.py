@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -59,7 +59,7 @@ class Mark:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Mark":
-        given = {f.name: document[f.name] for f in fields(cls) if f.name in document}
+        given = {key: value for key, value in document.items() if key in cls.__dataclass_fields__}
         given.update({key: tuple(given.get(key) or ()) for key in ("stores", "voters")})
         return cls(**given)
 

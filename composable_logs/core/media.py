@@ -37,6 +37,7 @@ class Image(Encoded):
 
     @cached_property
     def png(self) -> bytes:
+        """The picture as the bytes of a PNG file."""
         if isinstance(self.data, bytes) and self.data.startswith(png.SIGNATURE):
             return self.data
         if hasattr(self.data, "savefig"):
@@ -82,6 +83,7 @@ class Histogram:
 
     @cached_property
     def distribution(self) -> Distribution:
+        """A named tuple of the bins' `edges` and `counts`, then `min`, `max`, `mean` and `std`."""
         if isinstance(self.data, Distribution):
             return self.data
         try:

@@ -28,6 +28,16 @@ class RouteOptions(TypedDict, total=False):
     system: bool
 
 
+class ChildOptions(RouteOptions, total=False):
+    """All of them, for a logger that takes tianshou's five as keywords too."""
+
+    train_interval: int
+    test_interval: int
+    update_interval: int
+    info_interval: int
+    exclude_arrays: bool
+
+
 INTERVALS = ("train_interval", "test_interval", "update_interval", "info_interval", "interval")
 
 #: Every key of `logger.<name>` that the manager acts on, with its type.

@@ -42,6 +42,7 @@ class Record(NamedTuple):
     values: tuple[Value, ...]
 
     def items(self) -> Iterator[tuple[str, Value]]:
+        """Each name with its value."""
         return zip(self.names, self.values, strict=True)
 
     def with_items(self, items: dict[str, Value]) -> "Record":

@@ -2,7 +2,7 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from composable_logs.core.record import NUMBERS, Record
+from composable_logs.core.arrays import as_float
+from composable_logs.core.record import NUMBERS, Record, series_name
 
 
 class Series(NamedTuple):
@@ -24,30 +25,59 @@ class Series(NamedTuple):
     values: NDArray[Any]
 
 
-#: For each scope, axis, name and whether the values are numbers: parts of that series. A part is
-#: four arrays: the points' places in the log, their steps, their wall times and their values.
-Pieces: TypeAlias = dict[tuple[str, str, str, bool], list[list[Any]]]
+#: A scope, an axis, a name, and whether the values are numbers.
+SeriesKey: TypeAlias = tuple[str, str, str, bool]
+#: The parts of each series. A part is four arrays: the points' places in the log, their steps,
+#: their wall times and their values.
+Pieces: TypeAlias = dict[SeriesKey, list[list[Any]]]
+#: Says by a series' name whether it is to be read; None for all.
+Wanted: TypeAlias = Callable[[str], bool] | None
 _table_of = itemgetter(0, 1, 4)
+_MANY_TABLES = 256
 
 
-def to_series(records: Iterable[Record]) -> list[Series]:
+def to_series(records: Iterable[Record], wanted: Wanted = None) -> list[Series]:
     pieces: Pieces = defaultdict(list)
     records, logged = iter(records), 0
-    # A few thousand at a time, so that a long run is never held as Python objects.
+    # Some thousands at a time, so that a long run is never held as Python objects.
     while chunk := list(islice(records, 4096)):
-        # Records with the same names form a table, which numpy converts in one go.
-        tables: dict[Any, tuple[list[int], list[Record]]] = defaultdict(lambda: ([], []))
-        for key, run in groupby(chunk, _table_of):
-            orders, rows = tables[key]
-            rows += run
-            orders += range(logged, logged := logged + len(rows) - len(orders))
-        for (scope, axis, names), (orders, rows) in tables.items():
-            _, _, steps, times, _, table = zip(*rows, strict=True)
-            moments = [np.array(orders), np.array(steps, np.int64), np.array(times, np.float64)]
-            for name, column in zip(names, zip(*table, strict=True), strict=True):
-                for numeric, piece in split_by_type(moments, column):
-                    pieces[scope, axis, name, numeric].append(piece)
+        for (scope, axis, names), points in _columns_of(chunk, logged):
+            moments = [
+                np.array(points[0]),
+                np.array(points[1], np.int64),
+                np.array(points[2], float),
+            ]
+            for name, column in zip(names, points[3:], strict=True):
+                if wanted is None or wanted(series_name(scope, name)):
+                    for numeric, piece in split_by_type(moments, column):
+                        pieces[scope, axis, name, numeric].append(piece)
+        logged += len(chunk)
     return joined(pieces)
+
+
+def _columns_of(records: list[Record], first: int) -> Iterable[tuple[Any, list[Any]]]:
+    """For each scope, axis and names: the places, the steps, the wall times and each name's values.
+
+    Records with the same names form a table, which numpy converts in one go. If the names keep
+    changing, so that the tables would be tiny, each name forms one.
+    """
+    tables: dict[Any, tuple[list[int], list[Record]]] = defaultdict(lambda: ([], []))
+    place = first
+    for key, run in groupby(records, _table_of):
+        places, rows = tables[key]
+        rows += run
+        places += range(place, place := place + len(rows) - len(places))
+    if len(tables) < _MANY_TABLES:
+        for key, (places, rows) in tables.items():
+            _, _, steps, times, _, table = zip(*rows, strict=True)
+            yield key, [places, steps, times, *zip(*table, strict=True)]
+        return
+    points = defaultdict(list)
+    for place, (scope, axis, step, wall_time, names, values) in enumerate(records, first):
+        for name, value in zip(names, values, strict=True):
+            points[scope, axis, (name,)].append((place, step, wall_time, value))
+    for key, own in points.items():
+        yield key, [*zip(*own, strict=True)]
 
 
 def joined(pieces: Pieces) -> list[Series]:
@@ -57,7 +87,8 @@ def joined(pieces: Pieces) -> list[Series]:
         whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         logged, *columns = whole
         if (logged[1:] < logged[:-1]).any():
-            columns = [column[np.argsort(logged)] for column in columns]
+            order = np.argsort(logged)
+            columns = [column[order] for column in columns]
         result.append(Series(*key[:3], *columns))
     return result
 
@@ -78,8 +109,8 @@ def split_by_type(moments: list[Any], column: Sequence[Any]) -> Iterator[tuple[b
 def _floats(numbers: Any) -> NDArray[np.float64]:
     try:
         return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))  # quicker than np.array
-    except struct.error:  # an integer beyond float64: by way of text it becomes infinite
-        return np.array([float(str(number)) for number in numbers])
+    except struct.error:  # an integer beyond float64
+        return np.array([*map(as_float, numbers)])
 
 
 def to_scoped_arrays(records: Iterable[Record]) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Table(Encoded):
 
     @property
     def frame(self) -> "pd.DataFrame":
+        """The table as a DataFrame."""
         import pandas as pd
 
         return pd.DataFrame(self.rows, columns=self.columns)

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from composable_logs.core.arrays import LISTS, as_numbers, is_masked
 from composable_logs.core.encoded import Encoded
@@ -30,7 +31,9 @@ _QUICK: dict[type, Callable[[Any], Value]] = {
     np.int32: int,
     bool: int,
 }
-_LEAVES = NUMBERS | {*_QUICK, str, np.ndarray}
+#: The types that `struct` packs just as it would the Python numbers that they become.
+SCALARS = NUMBERS | {*_QUICK}
+_LEAVES = SCALARS | {str, np.ndarray}
 
 
 def flatten(payload: Any) -> dict[str, Any]:
@@ -124,10 +127,15 @@ def convert(
     return values
 
 
+def is_array(value: NDArray[Any], scoped: bool) -> bool:
+    """As against a number. `scoped` is as in `convert`."""
+    return value.ndim > 0 and (scoped or value.size != 1)
+
+
 def _kind(value: Any, scoped: bool) -> type | None:
     """What a value will become, with `float` for any number."""
     if type(value) is np.ndarray:
-        return float if value.ndim == 0 or (value.size == 1 and not scoped) else Array
+        return Array if is_array(value, scoped) else float
     if isinstance(value, Real | Decimal | np.bool_):
         return float
     if isinstance(value, str | Text | PurePath | Enum):

@@ -93,8 +93,8 @@ class CursorFile:
 
     def check(self) -> None:
         """Raise `FilesChanged` if it is not as `replace` and `add` have left it."""
-        if self._size not in (None, self.path.stat().st_size if self.path.exists() else 0):
-            raise FilesChanged(f"{self.path} was changed or removed by something else")
+        if self._size not in (None, disk.size_of(self.path)):
+            raise FilesChanged.at(self.path)
 
 
 def moved(before: Position, after: Position) -> Position:

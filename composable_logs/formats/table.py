@@ -146,13 +146,14 @@ class TableWriter:
             self._rewrite(self._fitted(self.names, None))
             self._room = 0
 
-    def first_rows(self, count: int) -> Iterator[bytes]:
-        """The file as it was at `count` rows: without the columns that came later."""
+    def first_rows(self, count: int) -> Iterator[bytes] | None:
+        """The file at `count` rows, without the columns that came later; None if it begins so."""
         lead, used = len(self._lead), 0
         for row in islice(self._rows(), 1, count):
             if (used := max(used, _used_cells(row)[1] - lead)) == len(self.names):
                 break
-        return self._fitted(self.names[:used], count)
+        is_same = used == len(self.names) and not self._room
+        return None if is_same else self._fitted(self.names[:used], count)
 
     def _fitted(self, names: tuple[str, ...], count: int | None) -> Iterator[bytes]:
         """The first rows under another header, each with a cell for every column."""

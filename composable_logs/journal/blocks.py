@@ -4,6 +4,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import repeat
 from operator import itemgetter
 from pathlib import Path
@@ -25,6 +26,7 @@ from composable_logs.journal.rows import FLOAT, INT, OTHER, Columns, Row, Shape
 OnDamage: TypeAlias = Callable[[Damage], None]
 
 _CELL = np.dtype("<i8")
+_MOST_REMEMBERED_BYTES = 1 << 19
 #: The fields of a shape that are stored only if they differ from these.
 _OPTIONAL: dict[str, Any] = dict.fromkeys(["gate", "origin", "as_of"]) | {
     "reduced": False,
@@ -175,31 +177,46 @@ def tables_in(entry: Entry, on_damage: OnDamage) -> list[Table]:
 
 
 def _decode(meta: memoryview, body: memoryview, path: Path) -> list[Table]:
-    documents, cells = orjson.loads(meta), np.frombuffer(body, _CELL)
-    tables, at, ordered = [], 0, len(documents) > 1
-    for table in documents:
-        shape, rows, others = _shape(table), table["rows"], table.get("others", [])
+    read = _remembered_heads if len(meta) < _MOST_REMEMBERED_BYTES else _heads
+    heads, cells = read(bytes(meta)), np.frombuffer(body, _CELL)
+    tables, at, ordered = [], 0, len(heads) > 1
+    for shape, rows, others in heads:
         width = ordered + 2 + len(shape.types) - len(others)
-        if rows < 1 or [len(column) for column in others] != [rows] * shape.types.count(OTHER):
-            raise ValueError("its columns differ in length")
         own = cells[at : at + rows * width].reshape(width, rows)
         tables.append(Table(shape, own[0] if ordered else None, own[ordered:], others, path))
         at += rows * width
     return tables
 
 
+def _heads(meta: bytes) -> list[tuple[Shape, int, list[list[Any]]]]:
+    """For each table of a block's JSON part: its shape, its rows and its columns of others."""
+    heads = []
+    for table in orjson.loads(meta):
+        shape, rows, others = _shape(table), table["rows"], table.get("others", [])
+        if rows < 1 or [*map(len, others)] != [rows] * shape.types.count(OTHER):
+            raise ValueError("its columns differ in length")
+        heads.append((shape, rows, others))
+    return heads
+
+
+#: Most blocks have the same JSON part as the one before, and each child's writer reads them all.
+_remembered_heads = lru_cache(maxsize=8)(_heads)
+
+
 def _shape(table: dict[str, Any]) -> Shape:
     names, types = tuple(table["names"]), table["types"]
     takers = {name: None if c is None else tuple(c) for name, c in table["takers"].items()}
-    chosen = (i for columns in takers.values() for i in columns or ())
     if len(names) != len(types) or types.strip(FLOAT + INT + OTHER):
         raise ValueError("its names and types differ")
-    if not all(type(text) is str for text in (table["scope"], table["axis"], *names)):
+    if {*map(type, (table["scope"], table["axis"], *names))} != {str}:
         raise ValueError("a name is no text")
-    if not all(type(i) is int and 0 <= i < len(names) for i in chosen):
-        raise ValueError("a child took a column that is not there")
-    more = {key: table.get(key, usual) for key, usual in _OPTIONAL.items()}
-    return Shape(table["scope"], table["axis"], names=names, types=types, takers=takers, **more)
+    for columns in filter(None, takers.values()):
+        if {*map(type, columns)} != {int} or min(columns) < 0 or max(columns) >= len(names):
+            raise ValueError("a child took a column that is not there")
+    more = {key: table[key] for key in _OPTIONAL if key in table}
+    return Shape(
+        table["scope"], table["axis"], more.pop("gate", None), names, types, takers, **more
+    )
 
 
 def files_of(entry: Entry, on_damage: OnDamage) -> dict[str, bytes]:

@@ -3,6 +3,7 @@
 So the segments of two copies of a run, which a sync has put into one directory, are never spliced.
 """
 
+import os
 import re
 import uuid
 from collections import Counter
@@ -33,7 +34,7 @@ class _Segment(NamedTuple):
     number: int
     before: str
     token: str
-    path: Path
+    name: str
 
 
 def chain_in(directory: Path, rank: int, tokens: Sequence[str] = ()) -> Chain:
@@ -51,7 +52,7 @@ def chain_in(directory: Path, rank: int, tokens: Sequence[str] = ()) -> Chain:
     taken, uses = set(own), Counter(segment.number for segment in found)
     last = own[-1].number if own else 0
     strays = (s for s in found if s not in taken and (uses[s.number] > 1 or s.number > last))
-    return Chain([segment.path for segment in own], [segment.path for segment in strays])
+    return Chain([directory / s.name for s in own], [directory / s.name for s in strays])
 
 
 def new_segment(directory: Path, rank: int, tokens: Sequence[str]) -> Path:
@@ -62,8 +63,11 @@ def new_segment(directory: Path, rank: int, tokens: Sequence[str]) -> Path:
 
 
 def _segments_in(directory: Path, rank: int) -> list[_Segment]:
-    names = ((_NAME.fullmatch(path.name), path) for path in directory.glob("*.segment"))
-    return sorted(_Segment(int(m[2]), m[3], m[4], p) for m, p in names if m and int(m[1]) == rank)
+    try:
+        names = filter(None, map(_NAME.fullmatch, os.listdir(directory)))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    return sorted(_Segment(int(m[2]), m[3], m[4], m[0]) for m in names if int(m[1]) == rank)
 
 
 def _last_line(segments: list[_Segment]) -> list[_Segment]:

@@ -18,6 +18,7 @@ _HEAD = struct.Struct("<4sBIQQQIIQI")
 _CHECK = struct.Struct("<I")
 HEAD_SIZE = _HEAD.size + _CHECK.size
 _SEARCH_BYTES = 1 << 20
+_MOST_KEPT_BYTES = 2048
 
 
 class Damage(LoggingError):
@@ -65,7 +66,7 @@ class Head(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """An entry and where it lies. The writer may hand its payload on with it."""
+    """An entry and where it lies. It may come with its payload, which is then known to be sound."""
 
     head: Head
     path: Path
@@ -145,6 +146,23 @@ def scan(segment: Path, offset: int = 0) -> list[Entry]:
     return found
 
 
+class Scans:
+    """Spares a job, which reads its journal several times, the segments that have not changed."""
+
+    def __init__(self) -> None:
+        self._found: dict[Path, tuple[tuple[int, ...], list[Entry]]] = {}
+
+    def of(self, segment: Path, offset: int) -> list[Entry]:
+        """As `scan`."""
+        with suppress(OSError):
+            facts = segment.stat()
+            stamp = offset, facts.st_ino, facts.st_size, facts.st_ctime_ns
+            if (known := self._found.get(segment)) is None or known[0] != stamp:
+                known = self._found[segment] = stamp, scan(segment, offset)
+            return known[1]
+        return scan(segment, offset)  # which says what is wrong
+
+
 def _entries(file: BinaryIO, segment: Path, offset: int) -> Iterator[Entry]:
     size, seed = file.seek(0, 2), _seed(segment)
     while offset + HEAD_SIZE <= size:
@@ -153,10 +171,18 @@ def _entries(file: BinaryIO, segment: Path, offset: int) -> Iterator[Entry]:
         if check == _CHECK.pack(extend_crc(seed, fields)):
             entry = Entry(Head(*_HEAD.unpack(fields)[1:]), segment, offset)
             if entry.end <= size:
-                yield entry
+                yield _with_payload(entry, file) if entry.head.kind not in BLOCKS else entry
                 offset = entry.end
                 continue
         offset = _next_magic(file, offset + 1, size)
+
+
+def _with_payload(entry: Entry, file: BinaryIO) -> Entry:
+    """Marks are read again and again, so a small one that is sound is kept at hand."""
+    size = entry.head.meta_size + entry.head.body_size
+    if size <= _MOST_KEPT_BYTES and crc32c(payload := file.read(size)) == entry.head.crc:
+        return Entry(*entry[:3], payload)
+    return entry
 
 
 def _next_magic(file: BinaryIO, offset: int, size: int) -> int:

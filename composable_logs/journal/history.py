@@ -15,7 +15,7 @@ from composable_logs.core.record import Record
 from composable_logs.journal import blocks, entries
 from composable_logs.journal.blocks import OnDamage
 from composable_logs.journal.chain import Known, chain_in
-from composable_logs.journal.entries import BLOCKS, Damage, Entry, Kind
+from composable_logs.journal.entries import BLOCKS, Damage, Entry, Kind, Scans
 from composable_logs.journal.rows import Shape
 
 DIR_NAME = "journal"
@@ -34,8 +34,11 @@ def report(damage: Damage) -> None:
 class Scanner:
     """Finds a rank's entries in the order written, and later those that have been added."""
 
-    def __init__(self, directory: Path, rank: int, known: Known = NOTHING_KNOWN) -> None:
+    def __init__(
+        self, directory: Path, rank: int, known: Known = NOTHING_KNOWN, scans: Scans | None = None
+    ) -> None:
         self._directory, self._rank, self._known = directory, rank, known
+        self._scan = scans.of if scans else entries.scan
         self._offsets: dict[Path, int] = {}
         self._number = 0
         #: The segments that are of another run, or of another copy of this one.
@@ -49,14 +52,14 @@ class Scanner:
     def new_entries(self) -> list[Entry]:
         found: list[Entry] = []
         paths, self.strays = chain_in(self._directory, self._rank, self._known.tokens)
-        current = next(reversed(self._offsets), None)
+        current, listed = next(reversed(self._offsets), None), set(self._known.tokens)
         for path in paths[paths.index(current) if current in paths else 0 :]:
-            new = entries.scan(path, offset := self._offsets.get(path, 0))
+            new = self._scan(path, offset := self._offsets.get(path, 0))
             # A segment begins inside the one before it if a write failed and was made again, or
             # if it was written in a copy that had been taken while the run went on.
             if new and not offset:
                 first = new[0].number
-                if first <= self._known.end and entries.token_of(path) not in self._known.tokens:
+                if first <= self._known.end and entries.token_of(path) not in listed:
                     self.strays += paths[paths.index(path) :]
                     break
                 while found and found[-1].number >= first:
@@ -93,8 +96,14 @@ class History:
             self.end = at_least
 
     @classmethod
-    def read(cls, directory: Path, rank: int = 0, known: Known = NOTHING_KNOWN) -> "History":
-        scanner = Scanner(directory, rank, known)
+    def read(
+        cls,
+        directory: Path,
+        rank: int = 0,
+        known: Known = NOTHING_KNOWN,
+        scans: Scans | None = None,
+    ) -> "History":
+        scanner = Scanner(directory, rank, known, scans)
         history = cls(directory, scanner.new_entries(), known.end)
         history.tokens, history.strays = scanner.tokens, scanner.strays
         return history

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
@@ -112,7 +111,7 @@ class Segments:
         head = _head(draft, self._attempt, self.end + 1, self._rewind)
         fence.check(self.dir)
         path, offset, self._path = self._path, self._size, None
-        if path is not None and not _has_size(path, offset):
+        if path is not None and disk.size_of(path) != offset:
             path, self.harmed = None, path
         if path is None or offset > _SEGMENT_BYTES:
             path, offset = self._new_path(), 0
@@ -175,10 +174,3 @@ class Segments:
         if not self.dir.is_dir():
             self.dir.mkdir(exist_ok=True)
             self._unsynced.add(self.dir.parent)
-
-
-def _has_size(path: Path, size: int) -> bool:
-    try:
-        return os.stat(path).st_size == size
-    except FileNotFoundError:
-        return False

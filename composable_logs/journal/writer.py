@@ -10,7 +10,7 @@ from composable_logs.core.errors import LoggingError
 from composable_logs.core.fence import TakenOver
 from composable_logs.core.worker import Job, Worker
 from composable_logs.journal.chain import Known
-from composable_logs.journal.entries import Entry, Kind
+from composable_logs.journal.entries import Entry, Kind, Scans
 from composable_logs.journal.history import History
 from composable_logs.journal.rows import Row
 from composable_logs.journal.segments import Draft, Segments, drafts_of
@@ -39,6 +39,7 @@ class JournalWriter:
         self.listeners: list[Callable[[Entry], None]] = []
         self.worker = Worker("journal", self._write_quietly, period)
         self._segments = Segments(history, rank, attempt)
+        self._scans = Scans()
         self._on_failure = on_failure
         self._unwritten: deque[Draft] = deque()
         self._unwritten_bytes = 0
@@ -65,7 +66,8 @@ class JournalWriter:
     def history(self) -> History:
         """Read from disk, as far as the listeners have heard."""
         known = Known(self.end, self._segments.tokens)
-        return History.read(self.dir, self.rank, known).until(known.end, at_least=known.end)
+        history = History.read(self.dir, self.rank, known, self._scans)
+        return history.until(known.end, at_least=known.end)
 
     def flush(self, *, sync: bool = False) -> None:
         """Wait until every row so far is written."""

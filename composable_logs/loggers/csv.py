@@ -34,7 +34,7 @@ class CsvLogger(FileStore):
     def _frames(self, file: BufferedReader) -> Iterator[bytes]:
         return written_rows(file)
 
-    def _kept_frames(self, name: str, keep: int) -> Iterator[bytes]:
+    def _as_it_was(self, name: str, keep: int) -> Iterator[bytes] | None:
         return self._table(name).first_rows(keep)
 
     def _encode(self, records: Sequence[Record]) -> Chunks:

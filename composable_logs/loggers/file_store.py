@@ -17,13 +17,15 @@ from composable_logs.core.columns import NumberColumns
 from composable_logs.core.errors import FilesChanged, LoggingError, OutsidePath
 from composable_logs.core.mark import Position
 from composable_logs.core.record import Record
-from composable_logs.core.series import Series
-from composable_logs.formats.sums import Extent, Sums, extent_of
+from composable_logs.core.series import Series, Wanted
+from composable_logs.formats.sums import Extent, Sums, beginnings_of, extent_of
 from composable_logs.loggers.store import Store
-from composable_logs.readers.base import Reader
+from composable_logs.readers.base import REWOUND, Reader
 
 #: For each file, the bytes to add and the number of frames in them.
 Chunks: TypeAlias = dict[str, tuple[bytes, int]]
+#: A frame may be a video.
+_FRAMES_AT_ONCE = 16
 
 
 class FileStore(Store):
@@ -40,6 +42,8 @@ class FileStore(Store):
     #: Whether every file is known to end where its extent does.
     _tidy = False
     _sums: Sums
+    #: For each file, some shorter extents that it was found to begin with.
+    _beginnings: dict[str, list[Extent]]
 
     @abstractmethod
     def _frames(self, file: BufferedReader) -> Iterator[bytes]:
@@ -52,9 +56,9 @@ class FileStore(Store):
     def _encode_columns(self, columns: NumberColumns) -> Chunks:
         """The same bytes as `_encode` would give, or none if this is no case for arrays."""
 
-    def _kept_frames(self, name: str, keep: int) -> Iterator[bytes]:
-        with (self.log_dir / name).open("rb") as file:
-            yield from islice(self._frames(file), keep)
+    def _as_it_was(self, name: str, keep: int) -> Iterator[bytes] | None:
+        """The frames that a file had when it had `keep`; None if they are still its first."""
+        return None
 
     def _forget(self) -> None:
         """Drop what is remembered about the files: they have changed, or a write failed."""
@@ -69,7 +73,7 @@ class FileStore(Store):
     ) -> Iterator[Record]:
         return self.own_reader().read(since, until)
 
-    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
+    def series(self, wanted: Wanted = None) -> list[Series]:
         return self.own_reader().series(wanted)
 
     # Measuring
@@ -89,7 +93,7 @@ class FileStore(Store):
     def _measured(self) -> dict[str, Extent]:
         if self._extents is None:
             self._sums, reader = Sums(self.log_dir / f".{self.kind}-sums"), self.own_reader()
-            sound = self._names_are_sound()
+            sound, self._beginnings = self._names_are_sound(), {}
             self._extents = {
                 n: self._trusted(n, reader) if sound else Extent() for n in reader.files()
             }
@@ -97,14 +101,19 @@ class FileStore(Store):
 
     def _trusted(self, name: str, reader: Reader) -> Extent:
         extent = self._sums.extents.get(name, Extent())
+        earlier = (one for one in self._sums.recent[name] if one.size < extent.size)
         with (self.log_dir / name).open("rb") as file:
-            if not extent.begins(file) or not (
-                self._sums.exists or self._is_as_written(name, reader)
-            ):
+            self._beginnings[name] = found = beginnings_of(file, [*earlier, extent])
+            if extent not in found or not (self._sums.exists or self._is_as_written(name, reader)):
                 return Extent()
-            for frame in self._frames(file):
-                extent = extent.grown(frame, 1)
+            extent = self._grown(extent, self._frames(file))
         self._report_progress()
+        return extent
+
+    def _grown(self, extent: Extent, frames: Iterator[bytes]) -> Extent:
+        while some := list(islice(frames, _FRAMES_AT_ONCE)):
+            extent = extent.grown(b"".join(some), len(some))
+            self._report_progress()
         return extent
 
     def _is_as_written(self, name: str, reader: Reader) -> bool:
@@ -132,13 +141,9 @@ class FileStore(Store):
         return True
 
     def _expect_size(self, name: str, size: int) -> None:
-        path = self.log_dir / name
-        with suppress(FileNotFoundError):
-            if path.stat().st_size == size:
-                return
-        if size or path.exists():
+        if disk.size_of(path := self.log_dir / name) != size:
             self._extents, self._tidy = None, False
-            raise FilesChanged(f"{path} was changed or removed by something else")
+            raise FilesChanged.at(path)
 
     # Adding
 
@@ -206,6 +211,7 @@ class FileStore(Store):
     def _rewrite(self, name: str, frames: Iterable[bytes] | None) -> None:
         """Replace a file's frames with as many others. None says that this was done in place."""
         extents, path = self._measured(), self.log_dir / name
+        self._beginnings.pop(name, None)
         if frames is not None:
             self._expect_size(name, extents[name].size)
             self._replace(name, frames)
@@ -216,7 +222,7 @@ class FileStore(Store):
     def _replace(self, name: str, frames: Iterable[bytes]) -> None:
         frames = iter(frames)
         with disk.replacing(self.log_dir / name) as file:
-            while chunk := list(islice(frames, 16)):
+            while chunk := list(islice(frames, _FRAMES_AT_ONCE)):
                 file.writelines(chunk)
                 self._report_progress()
 
@@ -256,19 +262,28 @@ class FileStore(Store):
             return True
         if keep == extents[name].frames and path.stat().st_size == extents[name].size:
             return False
+        known = (one for one in self._beginnings.pop(name, ()) if one.frames <= keep)
+        kept = max(known, default=Extent())
         with path.open("rb") as file:
-            size = 0
-            for count, frame in enumerate(islice(self._frames(file), keep)):
-                size += len(frame)
-                if not count % 4096:
-                    self._report_progress()
-            file.seek(size)
+            file.seek(kept.size)
+            kept = self._grown(kept, islice(self._frames(file), keep - kept.frames))
+            file.seek(kept.size)
             with disk.replacing(self._aside(name, number)) as aside:
                 shutil.copyfileobj(file, aside)
-        self._replace(name, self._kept_frames(name, keep))
-        with path.open("rb") as file:
-            extents[name] = extent_of(file, keep, path.stat().st_size)
+        frames = self._as_it_was(name, keep)
+        if frames is None and path.stat().st_nlink == 1:  # else it is a linked copy's file too
+            disk.shorten(path, kept.size)
+            os.utime(self.log_dir / REWOUND)  # which tells a reader that is in mid-file
+        else:
+            self._replace(name, frames or self._first_frames(path, keep))
+            with path.open("rb") as file:
+                kept = extent_of(file, keep, path.stat().st_size)
+        extents[name] = kept
         return True
+
+    def _first_frames(self, path: Path, count: int) -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from islice(self._frames(file), count)
 
     def _move_aside(self, name: str, number: int) -> None:
         with suppress(FileNotFoundError):
@@ -278,12 +293,13 @@ class FileStore(Store):
                 path.unlink()
 
     def _aside(self, name: str, number: int) -> Path:
-        disk.make_dir(self.log_dir / "rewound")
+        disk.make_dir(self.log_dir / REWOUND)
         # Named so that nothing which looks for the live files picks it up.
-        return self.log_dir / f"rewound/{number:04}-{name.replace('tfevents', 'events')}.rewound"
+        return self.log_dir / REWOUND / f"{number:04}-{name.replace('tfevents', 'events')}.rewound"
 
     def _rewinds(self) -> int:
-        numbers = (path.name.partition("-")[0] for path in self.log_dir.glob("rewound/*.rewound"))
+        names = os.listdir(aside) if (aside := self.log_dir / REWOUND).is_dir() else []
+        numbers = (name.partition("-")[0] for name in names if name.endswith(".rewound"))
         return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
     @cached_property

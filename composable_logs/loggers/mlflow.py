@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from composable_logs.core.backend import RunInfo
-from composable_logs.core.options import PathText
-from composable_logs.loggers.service import ServiceLogger, ServiceOptions
+from composable_logs.core.options import ChildOptions, PathText
+from composable_logs.loggers.service import ServiceLogger
 from composable_logs.run.params import plain_params
 from composable_logs.run.secrets import Secrets
 from composable_logs.services import tracking_uri as uris
@@ -40,7 +40,7 @@ class MlflowLogger(ServiceLogger):
         run_name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         close_timeout: float = 60.0,
-        **options: Unpack[ServiceOptions],
+        **options: Unpack[ChildOptions],
     ) -> None:
         super().__init__(log_dir, close_timeout, **options)
         self._keep(

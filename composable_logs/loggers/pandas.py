@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from composable_logs.core import disk
@@ -14,6 +15,8 @@ from composable_logs.core.record import Record, usual_gate
 from composable_logs.core.series import as_row
 from composable_logs.loggers.csv import CsvLogger
 from composable_logs.readers.csv import PandasReader
+
+_ROWS_AT_ONCE = 4096
 
 
 class PandasLogger(CsvLogger):
@@ -66,15 +69,16 @@ class PandasLogger(CsvLogger):
 
         reader = self.own_reader()
         for name in reader.files():
-            frame = pd.DataFrame(self._as_rows(reader.records_in(name))).rename_axis("index")
+            parts = [pd.DataFrame(rows) for rows in self._as_rows(reader.records_in(name))]
+            frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame([])
             with disk.replacing((self.log_dir / name).with_suffix(".pkl")) as file:
-                frame.to_pickle(file)
+                frame.rename_axis("index").to_pickle(file)
 
-    def _as_rows(self, records: Iterable[Record]) -> Iterator[dict[str, Any]]:
-        for count, record in enumerate(records):
-            if not count % 1024:
-                self._report_progress()
-            yield as_row(record)
+    def _as_rows(self, records: Iterator[Record]) -> Iterator[list[dict[str, Any]]]:
+        """A part at a time, as dicts take ten times the room of a DataFrame."""
+        while rows := [*map(as_row, islice(records, _ROWS_AT_ONCE))]:
+            self._report_progress()
+            yield rows
 
     def _remember(self, records: Iterable[Record]) -> None:
         if self._rows is not None:

@@ -12,27 +12,17 @@ from typing import Any, Unpack
 
 from composable_logs.bucket.address import address_of
 from composable_logs.core.backend import RunInfo, Status
+from composable_logs.core.backoff import backoff
 from composable_logs.core.errors import LoggingError, require_extra, warn
 from composable_logs.core.mark import Position
-from composable_logs.core.options import PathText, RouteOptions
+from composable_logs.core.options import ChildOptions, PathText
 from composable_logs.core.record import Record
 from composable_logs.core.schema import checked
 from composable_logs.journal.history import History
 from composable_logs.loggers.store import Store
 from composable_logs.readers.jsonl import SpoolReader
-from composable_logs.services.backoff import backoff
 from composable_logs.services.outbox import SERVICE_NAMES, Order, Outbox
 from composable_logs.services.sender import Sender
-
-
-class ServiceOptions(RouteOptions, total=False):
-    """The keywords that every service's logger takes."""
-
-    train_interval: int
-    test_interval: int
-    update_interval: int
-    info_interval: int
-    exclude_arrays: bool
 
 
 class ServiceLogger(Store):
@@ -55,7 +45,7 @@ class ServiceLogger(Store):
     _next_launch, _launches = 0.0, 0
 
     def __init__(
-        self, log_dir: PathText | None, close_timeout: float, **options: Unpack[ServiceOptions]
+        self, log_dir: PathText | None, close_timeout: float, **options: Unpack[ChildOptions]
     ) -> None:
         require_extra(self.kind, self.kind, type(self).__name__)
         super().__init__(log_dir, **options)

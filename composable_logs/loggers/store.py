@@ -1,14 +1,12 @@
 """The base class of backends that can be read back and rewound."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from composable_logs.core.backend import StoreHooks
 from composable_logs.core.mark import NO_STATE, Counters
 from composable_logs.core.options import PathText
-from composable_logs.core.record import series_name
-from composable_logs.core.series import Series, to_scoped_arrays, to_series
+from composable_logs.core.series import Series, Wanted, to_scoped_arrays, to_series
 from composable_logs.formats.cursors import CursorFile
 from composable_logs.loggers.backend import Backend
 
@@ -20,10 +18,9 @@ class Store(Backend, StoreHooks):
     without `start`. Its position at each mark is kept for it, in a file in `log_dir`.
     """
 
-    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
+    def series(self, wanted: Wanted = None) -> list[Series]:
         """The stored series, or those whose series name is `wanted`."""
-        found = to_series(self.read())
-        return [s for s in found if wanted is None or wanted(series_name(s.scope, s.name))]
+        return to_series(self.read(), wanted)
 
     @classmethod
     def restore_logged_data(cls, log_path: PathText) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any, Literal, Unpack
 
 from composable_logs.core.backend import RunInfo
 from composable_logs.core.errors import ConfigError
-from composable_logs.core.options import PathText
-from composable_logs.loggers.service import ServiceLogger, ServiceOptions
+from composable_logs.core.options import ChildOptions, PathText
+from composable_logs.loggers.service import ServiceLogger
 from composable_logs.run.secrets import Secrets
 
 _NOT_IN_A_PROJECT = re.compile(r"[/\\#?%:]")
@@ -43,7 +43,7 @@ class WandbLogger(ServiceLogger):
         tags: Sequence[str] | None = None,
         mode: Literal["online", "offline", "disabled"] | None = None,
         close_timeout: float = 60.0,
-        **options: Unpack[ServiceOptions],
+        **options: Unpack[ChildOptions],
     ) -> None:
         super().__init__(log_dir, close_timeout, **options)
         self._keep(WandbLogger, project=project, entity=entity, group=group, tags=tags, mode=mode)

@@ -24,7 +24,7 @@ from composable_logs.core.mark import (
     as_counters,
     save_is_due,
 )
-from composable_logs.core.options import CHILD_SCHEMA, PathText, RouteOptions
+from composable_logs.core.options import CHILD_SCHEMA, ChildOptions, PathText
 from composable_logs.core.record import (
     DEFAULT_AXIS,
     DEFAULT_SCOPE,
@@ -51,19 +51,17 @@ SCHEMA = CHILD_SCHEMA | RUN_SCHEMA
 _NOT_A_STEP = TypeError, ValueError, RuntimeError
 
 
-class _Options(RouteOptions, RunOptions, total=False):
-    train_interval: int
-    test_interval: int
-    update_interval: int
-    info_interval: int
-    exclude_arrays: bool
+class _Options(ChildOptions, RunOptions, total=False):
+    """The `logging.*` keys."""
 
 
 class LoggerManager(RunOwner):
-    """Fans every record out to its children, and picks the restore state from them.
+    """The logger that a training loop holds: it writes one run, to any number of backends.
 
-    The keywords are the `logging.*` keys. The run's directory is claimed at first use. Any thread
-    may log, and so may a forked worker.
+    `loggers` are the backends, as a list or a dict by name. `params` describe the experiment, and
+    `resume=True` finds its run by them. The other keywords are the `logging.*` keys. Use it in a
+    `with` block. The run's directory is claimed at first use. Any thread may log, and so may a
+    forked worker.
     """
 
     def __init__(
@@ -96,6 +94,7 @@ class LoggerManager(RunOwner):
     # Records. Most calls are skipped, so each method makes that test itself, with no further call.
 
     def log_train_data(self, log_data: Any, step: int) -> None:
+        """Log to the scope `train` on the axis `env_step`, gated by `train_interval`."""
         stream = self._train
         try:
             if step < stream.high and step > stream.top:
@@ -105,6 +104,7 @@ class LoggerManager(RunOwner):
         self._take(stream, log_data, step)
 
     def log_training_data(self, log_data: Any, step: int) -> None:
+        """As `log_train_data`, in the scope `training`. tianshou 2 calls this one."""
         stream = self._training
         try:
             if step < stream.high and step > stream.top:
@@ -114,6 +114,7 @@ class LoggerManager(RunOwner):
         self._take(stream, log_data, step)
 
     def log_test_data(self, log_data: Any, step: int) -> None:
+        """Log to the scope `test` on the axis `env_step`, gated by `test_interval`."""
         stream = self._test
         try:
             if step < stream.high and step > stream.top:
@@ -123,6 +124,7 @@ class LoggerManager(RunOwner):
         self._take(stream, log_data, step)
 
     def log_update_data(self, log_data: Any, step: int) -> None:
+        """Log to the scope `update` on the axis `gradient_step`, gated by `update_interval`."""
         stream = self._update
         try:
             if step < stream.high and step > stream.top:
@@ -132,6 +134,7 @@ class LoggerManager(RunOwner):
         self._take(stream, log_data, step)
 
     def log_info_data(self, log_data: Any, step: int) -> None:
+        """Log to the scope `info` on the axis `epoch`, gated by `info_interval`."""
         stream = self._info
         try:
             if step < stream.high and step > stream.top:
@@ -141,13 +144,13 @@ class LoggerManager(RunOwner):
         self._take(stream, log_data, step)
 
     def log(self, data: Any, step: int, scope: str = DEFAULT_SCOPE) -> None:
-        """Log any other metrics, on the axis `step`."""
+        """Log a dict of values, which may be nested, on the axis `step`. `interval` gates it."""
         stream = self._logs.get(scope) or self._log_stream(scope)
         if type(step) is not int or not stream.top < step < stream.high:
             self._take(stream, data, step)
 
     def write(self, step_type: str, step: int, data: Any) -> None:
-        """Log to `"scope/axis"`, past every gate and reducer."""
+        """Log `data` with no gate and no reducer. `step_type` is `"scope/axis"`."""
         stream = self._ready(to_log=True).recorder.pipeline.stream(
             *split_step_type(step_type), None
         )
@@ -162,9 +165,9 @@ class LoggerManager(RunOwner):
         return self._factory
 
     def summary_writer(self) -> Any:
-        """The TensorBoard backend's tensorboardX `SummaryWriter`, for what is no value of ours.
+        """A tensorboardX `SummaryWriter` for this run, for graphs, embeddings and PR curves.
 
-        With no such backend, as on a rank that does not write, it is one that writes nothing.
+        With no TensorBoard backend, as on a rank that does not write, it writes nothing.
         """
         outermost = self._outermost()
         assert isinstance(outermost, LoggerManager)
@@ -187,10 +190,10 @@ class LoggerManager(RunOwner):
         *,
         update_step: int | None = None,
     ) -> None:
-        """Make the records durable, call the function once, and mark the checkpoint.
+        """Save a checkpoint: make the records durable, call the function once, and set a mark.
 
         The function gets the three counters, and returns the checkpoint's path. Nothing happens
-        until `save_interval` epochs have passed.
+        until `save_interval` epochs have passed. `update_step` is another name for `gradient_step`.
         """
         counters = as_counters(epoch, env_step, gradient_step, update_step)
         if self._save_is_due(counters[0]):
@@ -238,7 +241,7 @@ class LoggerManager(RunOwner):
 
     @property
     def checkpoint_path(self) -> str | None:
-        """The path of the checkpoint that was last restored or saved."""
+        """The path of the checkpoint that was last restored or saved; None if there is none."""
         mark = self._mark(consulted=True)
         if mark is None or mark.path is None:
             return None

@@ -4,7 +4,7 @@ import math
 import struct
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from composable_logs.core.errors import Warnings
@@ -17,7 +17,8 @@ from composable_logs.core.values import convert, flatten
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.journal.rows import Row, Shape, part_of, row_of
 from composable_logs.pipeline.lanes import Writing
-from composable_logs.pipeline.shapes import Layout, Quick
+from composable_logs.pipeline.quick import Nesting, Quick
+from composable_logs.pipeline.shapes import Layout
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
 from composable_logs.pipeline.unwritten import (
@@ -25,6 +26,8 @@ from composable_logs.pipeline.unwritten import (
     warn_of_a_step_back,
     warn_of_doubles,
 )
+
+_MOST_NESTINGS = 64
 
 #: Says whether a record may be logged.
 Guard: TypeAlias = Callable[[Stream, Record], bool]
@@ -91,13 +94,10 @@ class Pipeline:
     # Calls
 
     def take(self, stream: Stream, data: Any, step: int) -> None:
-        # Most calls are a flat dict of Python numbers, under the same names as the call before.
-        if type(data) is dict and type(step) is int and (quick := stream.quick):
-            values = [*data.values()]
-            is_alike = [*data] == quick.names and [*map(type, values)] == quick.kinds
-            if is_alike and self._commit_quickly(stream, quick, step, values):
-                return
-        self._take_slowly(stream, data, step)
+        # Most calls are a dict of numbers, under the same names as the call before.
+        quick = stream.quick
+        if not (quick and type(data) is dict and self._take_quickly(stream, quick, data, step)):
+            self._take_slowly(stream, data, step)
 
     def _take_slowly(self, stream: Stream, data: Any, step: int) -> None:
         if type(step) is not int or step.bit_length() > 63:
@@ -108,20 +108,33 @@ class Pipeline:
                 return
             if step < stream.top:
                 warn_of_a_step_back(stream, step, self._warnings)
-            layout = None
-            if type(data) is dict:
-                values = tuple(data.values())
-                layout = self._layouts.get((*data, *map(type, values)))
-            if layout is None or not layout.is_plain:
-                if not (found := self._values(stream, data, step)):
-                    return
-                values = tuple(found.values())
-                layout = self.streams.shapes.layout(tuple(found), values)
-            stream.quick = quick = layout.quick.get(stream)
-            if not (quick and self._commit_quickly(stream, quick, step, values)):
+            form = (*data, *map(type, data.values())) if type(data) is dict else ()
+            layout = self._layouts.get(form)
+            is_plain = layout is not None and layout.is_plain
+            quick = layout.quick.get(stream) if layout and is_plain else stream.nested.get(form)
+            stream.quick = quick
+            if quick and self._take_quickly(stream, quick, data, step):
+                return
+            if not (found := data if is_plain else self._values(stream, data, step)):
+                return
+            values, was_in_step = tuple(found.values()), stream.in_step
+            layout = self.streams.shapes.layout(tuple(found), values)
+            flat = layout.quick.get(stream)
+            if flat and form and was_in_step and not is_plain and stream.nested.get(form, True):
+                self._learn_nesting(stream, form, flat, data)
+            if not (flat and self._take_quickly(stream, flat, found, step)):
                 fields = stream.scope, stream.axis, step, time.time(), layout.names, values
                 self._commit(stream, new_record(fields), layout, None)
                 self._outlet.raise_deferred()
+
+    def _learn_nesting(
+        self, stream: Stream, form: tuple[Any, ...], flat: Quick, data: dict[Any, Any]
+    ) -> None:
+        """Every lane has just been asked, so what the record lacks of `data` no child takes."""
+        if len(stream.nested) > _MOST_NESTINGS:
+            stream.nested.clear()
+        nesting = Nesting.of(data, flat.shape.names, scoped=is_scoped(stream.gate))
+        stream.nested[form] = nesting and Quick(flat.shape, flat.lanes, data, nesting)
 
     def take_carefully(
         self, stream: Stream, data: Any, step: int, as_of: int | None = None
@@ -188,16 +201,22 @@ class Pipeline:
 
     # Committing
 
-    def _commit_quickly(
-        self, stream: Stream, quick: Quick, step: int, values: Sequence[Value]
-    ) -> bool:
+    def _take_quickly(self, stream: Stream, quick: Quick, data: dict[Any, Any], step: int) -> bool:
         """For numbers at a new step that every child takes whole. Returns whether it was one.
 
         It needs no lock: whatever must not meet a call first raises `careful_until`.
         """
-        shape, outlet, now = quick.shape, self._outlet, time.time()
+        values: Any = [*data.values()]
+        if type(step) is not int or [*data] != quick.keys:
+            return False
+        if quick.nesting is None:
+            if tuple(map(type, values)) != quick.kinds:
+                return False
+        elif (values := quick.nesting.numbers_among(values)) is None:
+            return False
+        shape, outlet = quick.shape, self._outlet
         try:
-            row = shape, quick.pack(step, now, *values), ()
+            row = shape, quick.pack(step, time.time(), *values), ()
         except struct.error:  # an integer beyond 64 bits
             return False
         if not (
@@ -210,7 +229,8 @@ class Pipeline:
         outlet.room -= quick.weight
         if outlet.direct or outlet.room <= 0:
             if outlet.direct:
-                fields = stream.scope, stream.axis, step, now, shape.names, tuple(values)
+                numbers = shape.packer.unpack(row[1])  # as Python's own
+                fields = stream.scope, stream.axis, *numbers[:2], shape.names, numbers[2:]
                 self._hand_over(shape, new_record(fields))
             if outlet.room <= 0:
                 outlet.rows_are_waiting(quick.weight)
@@ -231,10 +251,12 @@ class Pipeline:
                 stream.high, stream.in_step = high, in_step
                 outlet.waiting.extend(rows)
                 break
-        if in_step and layout.is_plain and stream not in layout.quick:
+        if stream not in layout.quick:
+            layout.quick[stream] = None
+        elif in_step and layout.is_plain and not layout.quick[stream]:
             everyone = tuple((lane, None) for lane in stream.lanes)
             shape = layout.call_shape(stream, everyone, False, None)[0]
-            layout.quick[stream] = Quick(shape, record, len(stream.lanes))
+            layout.quick[stream] = Quick(shape, len(stream.lanes), dict(record.items()))
         for delivery in made if outlet.direct else ():
             self._hand_over(*delivery)
         if made and late:

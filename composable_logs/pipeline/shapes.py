@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from composable_logs.core.record import Record, Value
+from composable_logs.core.record import Value
 from composable_logs.journal.rows import ANYONE, OTHER, Columns, Shape, types_of
 from composable_logs.pipeline.lanes import Lane
+from composable_logs.pipeline.quick import Quick
 
 _MOST_REMEMBERED_NAMES = 200_000
 _MOST_SHAPES = 4096
@@ -23,17 +24,6 @@ class Lanes(Protocol):
     lanes: list[Lane]
 
 
-class Quick:
-    """All that the quick way needs for a call of plain numbers that every lane takes whole."""
-
-    __slots__ = ("kinds", "lanes", "names", "pack", "shape", "weight")
-
-    def __init__(self, shape: Shape, example: Record, lanes: int) -> None:
-        self.shape, self.lanes = shape, lanes
-        self.names, self.kinds = [*example.names], [*map(type, example.values)]
-        self.pack, self.weight = shape.packer.pack, 1 / shape.rows_per_block
-
-
 class Layout:
     """The names of a record and the types of its values."""
 
@@ -44,7 +34,8 @@ class Layout:
         self.is_plain = OTHER not in self._types
         self._columns: dict[Lane, Columns] = {}
         self._shapes: dict[tuple[Any, ...], tuple[Shape, Columns]] = {}
-        self.quick: dict[Lanes, Quick] = {}
+        #: For each stream that has had it; None at first, as many layouts never come again.
+        self.quick: dict[Lanes, Quick | None] = {}
 
     def columns(self, lane: Lane) -> Columns:
         if lane not in self._columns:
@@ -65,8 +56,9 @@ class Layout:
             kept = self._union([*taken, *folded])
             shares = {lane.taker.name: self._within(kept, [own]) for lane, own in takers}
             shares |= {ANYONE: self._within(kept, taken)} if takers else {}
-            names = tuple(self.names[i] for i in kept)
-            types = "".join(self._types[i] for i in kept)
+            names, types = self.names, self._types
+            if len(kept) < len(names):
+                names, types = tuple(names[i] for i in kept), "".join(types[i] for i in kept)
             place = stream.scope, stream.axis, stream.gate
             shape = Shape(*place, names, types, shares, late=late, as_of=as_of)
             found = self._remember(key, shape, None if names == self.names else tuple(kept))
@@ -96,6 +88,8 @@ class Layout:
         return sorted({i for columns in taken for i in columns or ()})
 
     def _within(self, kept: list[int], taken: Sequence[Columns]) -> Columns:
+        if None in taken:
+            return None
         own = set(self._union(taken))
         return None if len(own) == len(kept) else tuple(p for p, i in enumerate(kept) if i in own)
 

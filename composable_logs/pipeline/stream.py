@@ -11,7 +11,8 @@ from composable_logs.core.mark import COUNTS, NAMES, STEPS, GateState, gates_of
 from composable_logs.core.record import Record
 from composable_logs.journal.rows import Shape, part_of
 from composable_logs.pipeline.lanes import Lane, ReducingLane, Writing
-from composable_logs.pipeline.shapes import Layout, Quick, Shapes
+from composable_logs.pipeline.quick import Quick
+from composable_logs.pipeline.shapes import Layout, Shapes
 
 #: A record that is to be written, with who takes it.
 Delivery: TypeAlias = tuple[Shape, Record]
@@ -35,18 +36,8 @@ class Stream:
 
     __slots__ = (
         *("axis", "called", "careful_until", "first_new", "gate", "high", "in_step", "interval"),
-        *(
-            "key",
-            "lanes",
-            "quick",
-            "repeated",
-            "repeats",
-            "scope",
-            "shapes",
-            "shut_out",
-            "state",
-            "top",
-        ),
+        *("key", "lanes", "nested", "quick", "repeated", "repeats", "scope", "shapes", "shut_out"),
+        *("state", "top"),
     )
 
     def __init__(self, scope: str, axis: str, gate: str | None, shapes: Shapes) -> None:
@@ -62,6 +53,8 @@ class Stream:
         self.in_step, self.interval = False, 0
         #: The quick way for the names of the last call, if there is one.
         self.quick: Quick | None = None
+        #: The same for payloads that are not flat and plain, by their own keys and types.
+        self.nested: dict[tuple[Any, ...], Quick | None] = {}
         #: Steps up to here need more than the quick way: see `Pipeline.take`.
         self.careful_until: float = math.inf
         #: From a restore until the step moves on: how often each name is skipped at the last step,

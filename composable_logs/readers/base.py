@@ -1,7 +1,7 @@
 """What the readers of all formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -9,10 +9,12 @@ from typing import ClassVar
 
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.mark import Position
-from composable_logs.core.record import NUMBERS, Record, series_name
-from composable_logs.core.series import Series, to_series
+from composable_logs.core.record import NUMBERS, Record
+from composable_logs.core.series import Series, Wanted, to_series
 from composable_logs.formats.labels import Labels
 
+#: In a backend's directory: what rewinds and repairs have set aside.
+REWOUND = "rewound"
 _MOST_OPEN_FILES = 100
 
 
@@ -83,10 +85,20 @@ class Reader(ABC):
             parts = [walk.until(_count(end, name)) for name, walk in walks]
             yield self._assemble(chain.from_iterable(parts))
 
-    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
+    def series(self, wanted: Wanted = None) -> list[Series]:
         """The stored series, or those whose series name is `wanted`."""
-        found = to_series(self.read())
-        return [s for s in found if wanted is None or wanted(series_name(s.scope, s.name))]
+        while True:  # a file that is cut and grows again under the reader would give a mixture
+            before = self._rewound_at()
+            try:
+                found = to_series(self.read(), wanted)
+                if self._rewound_at() == before:
+                    return found
+            except LoggingError:
+                if self._rewound_at() == before:
+                    raise
+
+    def _rewound_at(self) -> int | None:
+        return aside.stat().st_mtime_ns if (aside := self.dir / REWOUND).is_dir() else None
 
     def _assemble(self, records: Iterator[Record]) -> Iterator[Record]:
         """For a format that spreads a record over files."""

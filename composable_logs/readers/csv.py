@@ -1,10 +1,10 @@
 """Reading `csv/` and `pandas/`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from composable_logs.core.record import NUMBERS, Record, series_name
-from composable_logs.core.series import Series
+from composable_logs.core.series import Series, Wanted
 from composable_logs.formats.labels import Labels
 from composable_logs.readers.base import Reader
 from composable_logs.readers.table import TableReader
@@ -38,7 +38,7 @@ class CsvReader(Reader):
                 labels.adopt((table.scope, table.axis), name)
         return labels
 
-    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
+    def series(self, wanted: Wanted = None) -> list[Series]:
         def is_wanted(scope: str, name: str) -> bool:
             return wanted is None or wanted(series_name(scope, name))
 

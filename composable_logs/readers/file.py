@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.record import Record, Value, series_name
-from composable_logs.core.series import Series, to_series
+from composable_logs.core.series import Series, Wanted, to_series
 from composable_logs.formats import cells
 from composable_logs.formats.metric_files import EPOCH_FILE, EPOCH_SERIES, NAMES_FILE, MetricFiles
 from composable_logs.readers.base import Reader
@@ -39,7 +39,7 @@ class FileReader(Reader):
     def names_file(self) -> Path:
         return self.dir / NAMES_FILE
 
-    def series(self, wanted: Callable[[str], bool] | None = None) -> list[Series]:
+    def series(self, wanted: Wanted = None) -> list[Series]:
         found = []
         for name in self.files():
             key = self._series_in(name)

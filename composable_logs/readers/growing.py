@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from composable_logs.core.record import kind_of, series_name
-from composable_logs.core.series import Series
+from composable_logs.core.series import Series, Wanted
 from composable_logs.journal.blocks import OnDamage
 from composable_logs.journal.chain import Known, chain_in
 from composable_logs.journal.entries import Damage, Entry
 from composable_logs.journal.history import DIR_NAME, History, Scanner
 from composable_logs.journal.series import Names, names_in, series_in
-from composable_logs.readers.stored import StoredRun, Wanted, journal_of
+from composable_logs.readers.stored import StoredRun, journal_of
 from composable_logs.run.manifest import Manifest
 
 

@@ -1,6 +1,6 @@
 """A run's directory, opened for reading: from its journal, or from a backend's own files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from composable_logs.core.errors import LoggingError, suggest, warn
 from composable_logs.core.mark import Mark
 from composable_logs.core.media import Image
 from composable_logs.core.record import Record
-from composable_logs.core.series import Series
+from composable_logs.core.series import Series, Wanted
 from composable_logs.formats.cursors import LATE_WRITE, CursorFile, falls_short
 from composable_logs.journal import history as journals
 from composable_logs.journal.absence import as_left, last_attempt
@@ -32,7 +32,6 @@ from composable_logs.run.manifest import FILE_NAME, Manifest
 
 #: The source that is every record which some child took unreduced.
 JOURNAL = "journal"
-Wanted = Callable[[str], bool] | None
 
 
 def journal_of(directory: Path, run: Manifest, rank: int) -> History:

@@ -12,6 +12,7 @@ from functools import cache
 from composable_logs.core.gate import stream_key
 from composable_logs.core.mark import GateState, Mark, Position, apply_changes, changes, gates_of
 from composable_logs.core.record import Record, Value, usual_gate
+from composable_logs.core.series import SeriesKey
 from composable_logs.formats.cursors import Format1Mark
 from composable_logs.journal.appended import Originals
 from composable_logs.journal.entries import Kind
@@ -20,7 +21,7 @@ from composable_logs.journal.samples import is_sampled
 from composable_logs.restore.gates import note_step
 from composable_logs.restore.old_journal import OldJournal
 from composable_logs.restore.rewind import mark_row
-from composable_logs.restore.sources import SeriesKey, Source, line_of_marks, series_key
+from composable_logs.restore.sources import Source, line_of_marks, series_key
 from composable_logs.restore.walk import Walk, usable_cursors
 
 

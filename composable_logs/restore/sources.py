@@ -10,14 +10,12 @@ from composable_logs.core.backend import StoreHooks
 from composable_logs.core.errors import LoggingError, OutsidePath, warn
 from composable_logs.core.mark import Mark, Position
 from composable_logs.core.record import NUMBERS, Record, Value
+from composable_logs.core.series import SeriesKey
 from composable_logs.formats.cursors import CursorFile, Cursors, falls_short
 from composable_logs.readers.base import Reader
 from composable_logs.readers.jsonl import SpoolReader
 from composable_logs.readers.kinds import reader_of
 from composable_logs.run.ranks import child_dir
-
-#: A scope, an axis, a name, and whether the values are numbers.
-SeriesKey = tuple[str, str, str, bool]
 
 
 def series_key(record: Record, name: str, value: Value) -> SeriesKey:

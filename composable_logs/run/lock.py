@@ -28,6 +28,15 @@ class RunInUse(LoggingError):
     """A live job is writing the run."""
 
 
+def in_use(run: object, *, by_this_process: bool = False) -> RunInUse:
+    return RunInUse(
+        f"{run} is in use: a live process is still running it. "
+        + ("It is this one: close" if by_this_process else "Stop that process, or close")
+        + " its logger before you resume the run. To add results to it meanwhile, "
+        "use logging.append_to"
+    )
+
+
 class RunLock:
     """This process's lock on a run, taken at once and held until `release`.
 
@@ -92,12 +101,7 @@ class RunLock:
 
     def _in_use(self) -> RunInUse:
         here = any(lock._directory == self._directory for lock in _held)
-        return RunInUse(
-            f"{self._directory} is in use: a live process is still running it. "
-            + ("It is this one: close" if here else "Stop that process, or close")
-            + " its logger before you resume the run. To add results to it meanwhile, "
-            "use logging.append_to"
-        )
+        return in_use(self._directory, by_this_process=here)
 
 
 def is_locked(directory: Path) -> bool:

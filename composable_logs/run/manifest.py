@@ -98,7 +98,13 @@ class Manifest:
         self.journal_end, self.journal_segments = synced or self.journal_end, list(tokens)
 
     def write(self, directory: Path) -> None:
-        disk.write_json(directory / FILE_NAME, vars(self))
+        """Each attempt but the last gets one line, as indenting takes ten times as long."""
+        *earlier, last = self.attempts
+        text = json.dumps({**vars(self), "attempts": [last]}, indent=2)
+        start = '\n  "attempts": ['
+        lines = "".join(f"\n    {json.dumps(attempt)}," for attempt in earlier)
+        with disk.replacing(directory / FILE_NAME) as file:
+            file.write(text.replace(start, start + lines).encode() + b"\n")
 
     def true_status(self, directory: Path) -> Status:
         """The status, or `interrupted` if it says `running` and the process is gone."""

@@ -24,7 +24,7 @@ def user() -> str:
 
 
 def origin_of(job: Job, secrets: Secrets) -> dict[str, Any]:
-    """What is known at once. The code takes longer, and is in `run.code`."""
+    """What is known at once. The code takes longer, and is in `run.git`."""
     jobs = (f"{name} {job_id}" for key, name in SCHEDULERS.items() if (job_id := os.getenv(key)))
     return {
         "user": user(),

@@ -1,7 +1,6 @@
 """What delivery needs of a service, and the helpers that its clients share."""
 
 import hashlib
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -80,10 +79,3 @@ def legal(name: str, most_bytes: int = 240) -> str:
         return name
     checksum = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:6]
     return f"{text.encode()[: most_bytes - 7].decode(errors='ignore')}-{checksum}"
-
-
-def as_float(number: float) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf

@@ -10,10 +10,10 @@ import os
 import threading
 from dataclasses import replace
 
+from composable_logs.core.backoff import backoff
 from composable_logs.core.record import Record
 from composable_logs.run.secrets import MASK, Secrets
 from composable_logs.services.artifacts import Artifacts
-from composable_logs.services.backoff import backoff
 from composable_logs.services.client import Client
 from composable_logs.services.outbox import Order, Outbox, Progress
 from composable_logs.services.tail import START, Tail

@@ -16,6 +16,7 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from composable_logs.core import disk
+from composable_logs.core.arrays import as_float
 from composable_logs.core.encoded import Encoded
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram
@@ -27,7 +28,7 @@ from composable_logs.run.lock import locked
 from composable_logs.run.manifest import Manifest
 from composable_logs.run.params import flat_params
 from composable_logs.services import retries, tracking_uri
-from composable_logs.services.client import Client, Refused, as_float, legal
+from composable_logs.services.client import Client, Refused, legal
 from composable_logs.services.outbox import Order, Outbox
 from composable_logs.services.point_times import PointTimes
 

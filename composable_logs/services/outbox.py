@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from composable_logs.core import disk
 from composable_logs.core.backend import Status
-from composable_logs.core.errors import LoggingError
+from composable_logs.core.errors import LoggingError, counted
 from composable_logs.readers.jsonl import FILE_NAME, ORDER_FILE
 from composable_logs.run.tags import Tags
 from composable_logs.services.tail import START, Place, Tail, journal_feed, spool_feed
@@ -176,7 +176,7 @@ class Outbox:
         tail = self.tail(order)
         valid = tail.go_to(progress.offered) and tail.go_to(progress.sent)
         if count := sum(1 for _ in tail.rest()):
-            return f"{count:,} record{'s' * (count > 1)}"
+            return counted(count, "record")
         if lacking := progress.lacking:
             more = f" and {len(lacking) - 1:,} more" if lacking[1:] else ""
             return f"the artifact {lacking[0]}{more}"

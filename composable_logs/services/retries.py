@@ -16,7 +16,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from composable_logs.services.backoff import backoff
+from composable_logs.core.backoff import backoff
 
 _TOO_MANY_REQUESTS = 429
 #: The statuses of errors that may pass by themselves.

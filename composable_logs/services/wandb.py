@@ -16,13 +16,14 @@ import PIL.Image
 import wandb
 
 from composable_logs.core import disk
+from composable_logs.core.arrays import as_float
 from composable_logs.core.clips import Audio, Video
 from composable_logs.core.errors import LoggingError
 from composable_logs.core.media import Histogram, Image
 from composable_logs.core.record import STEP_LIMIT, Record, Value, series_name
 from composable_logs.core.table import MOST_CELLS, Table
 from composable_logs.formats.labels import Labels
-from composable_logs.services.client import Client, as_float, legal
+from composable_logs.services.client import Client, legal
 from composable_logs.services.outbox import Order
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
