@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import shapes
-from benchmarks.common import interleaved, ours, payloads, ratio, table, verdict
+from benchmarks.common import interleaved, ours, payloads, ratio, table
 from composable_logs import load_run
 
 BACKENDS = ("csv", "tensorboard", "jsonl", "file", "pandas")
@@ -102,7 +103,7 @@ def report(shape, rounds, only):
             large, small = both(phase)
             grown = max(files / 10, 1) if files > 12 and phase != "load" else 1
             limit = 3 if phase == "resume" else 12 * grown
-            missed = ", MISSED" * (verdict(ratio(large, small), limit, at_most=True) == "MISSED")
+            missed = ", MISSED" * (ratio(large, small) > limit)
             row.append(f"{statistics.median(large):.2f} s, {ratio(large, small):.1f} times{missed}")
         memory = ["{1:.0f}, {0:.0f}".format(*map(max, both(phase, 1))) for phase in phases[:2]]
         rows.append([*row, f"{files:.0f} times", *memory])
@@ -111,6 +112,8 @@ def report(shape, rounds, only):
 
 
 def main(names=(), rounds=3, backends=BACKENDS):
+    # In a virtual machine, the first touch of a huge page can cost twenty times a later one.
+    os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"
     print("At most 12 times the time, goal 10; to resume, at most 3, goal 1.\n")
     for shape in SHAPES:
         if shape.__name__ in names or not names:

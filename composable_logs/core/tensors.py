@@ -14,6 +14,15 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def host_number(value: Any) -> int | float | None:
+    """The number in an ordinary CPU tensor with no axis, as a loss is. None for anything else."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor or value.ndim or not value.is_cpu:
+        return None
+    number = value.item() if value.layout is torch.strided else None
+    return number if type(number) in (int, float) else None
+
+
 def is_dtensor(value: object) -> bool:
     """Whether it is a tensor that is laid over the ranks of a device mesh."""
     return hasattr(type(value), "placements") and is_tensor(value)

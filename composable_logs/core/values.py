@@ -18,7 +18,7 @@ from composable_logs.core.media import Array, Histogram, Image, Text
 from composable_logs.core.metric_objects import Unreadable, computed, is_metric
 from composable_logs.core.record import ENCODED, NUMBERS, Value
 from composable_logs.core.table import Table, is_data_frame
-from composable_logs.core.tensors import is_tensor, to_host, why_unreadable
+from composable_logs.core.tensors import host_number, is_tensor, to_host, why_unreadable
 from composable_logs.core.text import as_text
 
 MAX_DEPTH = 32
@@ -59,7 +59,8 @@ def _flatten(
             raise ValueError(f"a record has at most {MAX_WIDTH:,} entries; {name!r} is past that")
         if value is None:
             continue
-        if type(value) in _LEAVES or (inner := _entries(value := _result(value))) is None:
+        is_leaf = type(value) in _LEAVES or is_tensor(value)
+        if is_leaf or (inner := _entries(value := _result(value))) is None:
             if name in flat:
                 raise ValueError(f"two values of one record are both named {name!r}; rename one")
             flat[name] = value
@@ -105,6 +106,8 @@ def convert(
             values[name] = value
         elif quick := _QUICK.get(type(value)):
             values[name] = quick(value)
+        elif (number := host_number(value)) is not None:
+            values[name] = number
         elif (kind := _kind(value, scoped)) is None:
             refuse(name, _why_not(value))
         elif kind is float and is_masked(value):

@@ -22,17 +22,18 @@ def requirements() -> str:
     lines: dict[str, str] = {}
     for folder, name, version in _installed():
         # On an index, the name of a package from a clone may be someone else's.
-        is_local = (folder / "direct_url.json").exists()
+        is_local = os.path.exists(os.path.join(folder, "direct_url.json"))
         line = f"# {name}=={version}{_FROM_ELSEWHERE}" if is_local else f"{name}=={version}"
         lines.setdefault(name, line)
     return "".join(f"{lines[name]}\n" for name in sorted(lines))
 
 
-def _installed() -> Iterator[tuple[Path, str, str]]:
+def _installed() -> Iterator[tuple[str, str, str]]:
     for place in list(sys.path):
         with suppress(OSError):
             for found in filter(None, map(_INSTALLED.fullmatch, os.listdir(place or "."))):
-                yield Path(place, found[0]), re.sub(r"[_.]+", "-", found[1]).lower(), found[2]
+                name = re.sub(r"[_.]+", "-", found[1]).lower()
+                yield os.path.join(place, found[0]), name, found[2]
 
 
 def diff_file(run_dir: Path, attempt: int) -> Path:
