@@ -9,7 +9,10 @@ _PERIOD_SECS = 0.9
 
 
 class LiveIntake:
-    """Its caller has the pipeline's lock, so no rewind falls between finding and adding them."""
+    """Copies scripts' records into the journal of a live job.
+
+    Its caller has the pipeline's lock, so no rewind falls between finding and adding them.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder

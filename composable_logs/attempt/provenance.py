@@ -22,7 +22,7 @@ _COMMIT_SECS = 0.3
 
 
 class Provenance:
-    """Asks git from a thread of its own. Whatever goes wrong here, the run goes on."""
+    """Records an attempt's code, tags and output. Whatever goes wrong here, the run goes on."""
 
     def __init__(self, run: Run, settings: RunSettings, run_json: RunJson, health: Health) -> None:
         self._run, self._settings, self._run_json, self._health = run, settings, run_json, health

@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 
 class RunJson:
-    """Writes the file from a thread of its own, so that no two writes ever meet."""
+    """Writes `run.json` from a thread of its own, so that no two writes ever meet."""
 
     def __init__(self, run: Run, recorder: Recorder) -> None:
         #: The kind of each child, and where it writes.

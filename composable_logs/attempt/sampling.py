@@ -19,7 +19,7 @@ _MOST_WAITING = 1000
 
 
 class Sampling:
-    """Samples from a thread of its own, so that a slow driver holds up nothing."""
+    """Takes system metrics on a thread of its own, so that a slow driver holds up nothing."""
 
     def __init__(self, run: Run, recorder: Recorder, period: float) -> None:
         self._run, self._recorder = run, recorder

@@ -42,7 +42,7 @@ class Format1Mark:
 
 @dataclass
 class Cursors:
-    """The contents of the file."""
+    """All that a store's file of marks says."""
 
     cursors: list[Cursor] = field(default_factory=list)
     #: The id of a mark that counts as held while the store is still being written again up to it.
@@ -61,7 +61,7 @@ class Cursors:
 
 
 class CursorFile:
-    """The file, in a store's directory. It is read as far as it makes sense."""
+    """A store's file of marks. It is read as far as it makes sense."""
 
     def __init__(self, directory: Path, kind: str) -> None:
         self.path = directory / f".{kind or 'store'}-marks"
@@ -131,6 +131,8 @@ def _line(cursor: Cursor) -> dict[str, Any]:
 
 
 class _Parser:
+    """Turns the file's lines, in either format, into `Cursors`."""
+
     def __init__(self) -> None:
         self.found = Cursors()
         self._position: Position = {}

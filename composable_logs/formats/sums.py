@@ -48,7 +48,7 @@ def beginnings_of(file: BinaryIO, extents: Iterable[Extent]) -> list[Extent]:
 
 
 class Sums:
-    """The file. Each line has the extents that have changed."""
+    """A store's file of checksums. Each line has the extents that have changed."""
 
     def __init__(self, path: Path) -> None:
         self._lines = disk.JsonLines(path)

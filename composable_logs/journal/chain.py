@@ -31,6 +31,8 @@ class Chain(NamedTuple):
 
 
 class _Segment(NamedTuple):
+    """What a segment's name says. `before` is the token of the one that it goes on from."""
+
     number: int
     before: str
     token: str

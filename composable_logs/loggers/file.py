@@ -1,9 +1,8 @@
 """`file/`: d3rlpy's layout."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from io import BufferedReader
 from operator import add
 from typing import Any
 
@@ -54,9 +53,6 @@ class FileLogger(FileStore):
         if scope == GRADIENT_SCOPE and kind is Array:
             return True
         return super().takes(scope, kind, exclude_arrays)
-
-    def _frames(self, file: BufferedReader) -> Iterator[bytes]:
-        return (line for line in file if line.endswith(b"\n"))
 
     def _encode(self, records: Sequence[Record]) -> Chunks:
         rows: dict[str, list[bytes]] = defaultdict(list)

@@ -1,7 +1,6 @@
 """Stores made of files that only grow: all-or-nothing appends, checksums and setting aside."""
 
 import os
-import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,8 +18,9 @@ from composable_logs.core.mark import Position
 from composable_logs.core.record import Record
 from composable_logs.core.series import Series, Wanted
 from composable_logs.formats.sums import Extent, Sums, beginnings_of, extent_of
+from composable_logs.loggers.aside import Aside
 from composable_logs.loggers.store import Store
-from composable_logs.readers.base import REWOUND, Reader
+from composable_logs.readers.base import Reader
 
 #: For each file, the bytes to add and the number of frames in them.
 Chunks: TypeAlias = dict[str, tuple[bytes, int]]
@@ -45,9 +45,9 @@ class FileStore(Store):
     #: For each file, some shorter extents that it was found to begin with.
     _beginnings: dict[str, list[Extent]]
 
-    @abstractmethod
     def _frames(self, file: BufferedReader) -> Iterator[bytes]:
-        """The whole frames of a file that we wrote, from where it stands."""
+        """The whole frames of a file that we wrote, from where it stands. By default, lines."""
+        return (line for line in file if line.endswith(b"\n"))
 
     @abstractmethod
     def _encode(self, records: Sequence[Record]) -> Chunks: ...
@@ -229,17 +229,17 @@ class FileStore(Store):
     # Going back
 
     def truncate(self, position: Position) -> None:
-        extents, number = self._measured(), self._rewinds() + 1
+        extents, aside = self._measured(), Aside(self.log_dir)
         self._tidy = False
         try:
-            changed = [n for n in list(extents) if self._cut(n, position.get(n, 0), number)]
+            changed = [n for n in list(extents) if self._cut(n, position.get(n, 0), aside)]
             names = self.own_reader().names_file()
             sealed = {
                 n: e for n, e in self._sums.extents.items() if n in extents and n not in changed
             }
             sealed |= {name: extents[name] for name in changed if name in extents}
             if names and not self._names_are_sound():
-                self._move_aside(names.name, number)
+                aside.move(names)
             elif names and names.name in self._sums.extents:
                 sealed[names.name] = self._sums.extents[names.name]
             if sealed != self._sums.extents:
@@ -253,11 +253,11 @@ class FileStore(Store):
         self._unsynced.update(name for name in extents if extents[name] != sealed.get(name))
         self._tidy = True
 
-    def _cut(self, name: str, keep: int, number: int) -> bool:
+    def _cut(self, name: str, keep: int, aside: Aside) -> bool:
         """Set aside all after `keep` frames, a torn end included. Returns whether there was any."""
         extents, path = self._measured(), self.log_dir / name
         if not (keep := min(keep, extents[name].frames)):
-            self._move_aside(name, number)
+            aside.move(path)
             del extents[name]
             return True
         if keep == extents[name].frames and path.stat().st_size == extents[name].size:
@@ -267,13 +267,11 @@ class FileStore(Store):
         with path.open("rb") as file:
             file.seek(kept.size)
             kept = self._grown(kept, islice(self._frames(file), keep - kept.frames))
-            file.seek(kept.size)
-            with disk.replacing(self._aside(name, number)) as aside:
-                shutil.copyfileobj(file, aside)
+        aside.copy_end(path, kept.size)
         frames = self._as_it_was(name, keep)
         if frames is None and path.stat().st_nlink == 1:  # else it is a linked copy's file too
             disk.shorten(path, kept.size)
-            os.utime(self.log_dir / REWOUND)  # which tells a reader that is in mid-file
+            aside.note_a_cut()
         else:
             self._replace(name, frames or self._first_frames(path, keep))
             with path.open("rb") as file:
@@ -284,23 +282,6 @@ class FileStore(Store):
     def _first_frames(self, path: Path, count: int) -> Iterator[bytes]:
         with path.open("rb") as file:
             yield from islice(self._frames(file), count)
-
-    def _move_aside(self, name: str, number: int) -> None:
-        with suppress(FileNotFoundError):
-            if (path := self.log_dir / name).stat().st_size:
-                path.replace(self._aside(name, number))
-            else:
-                path.unlink()
-
-    def _aside(self, name: str, number: int) -> Path:
-        disk.make_dir(self.log_dir / REWOUND)
-        # Named so that nothing which looks for the live files picks it up.
-        return self.log_dir / REWOUND / f"{number:04}-{name.replace('tfevents', 'events')}.rewound"
-
-    def _rewinds(self) -> int:
-        names = os.listdir(aside) if (aside := self.log_dir / REWOUND).is_dir() else []
-        numbers = (name.partition("-")[0] for name in names if name.endswith(".rewound"))
-        return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
     @cached_property
     def _unsynced(self) -> set[str]:

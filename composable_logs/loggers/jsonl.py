@@ -1,7 +1,6 @@
 """`jsonl/records.jsonl`."""
 
-from collections.abc import Iterator, Sequence
-from io import BufferedReader
+from collections.abc import Sequence
 
 from composable_logs.core import codec
 from composable_logs.core.columns import NumberColumns
@@ -15,9 +14,6 @@ class JsonlLogger(FileStore):
 
     _reader_class = JsonlReader
     kind, holds, exactness = JsonlReader.kind, JsonlReader.holds, JsonlReader.exactness
-
-    def _frames(self, file: BufferedReader) -> Iterator[bytes]:
-        return (line for line in file if line.endswith(b"\n"))
 
     def _encode(self, records: Sequence[Record]) -> Chunks:
         return {FILE_NAME: (b"".join(map(codec.to_line, records)), len(records))}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from composable_logs.core import codec
 from composable_logs.core.filters import matches
 from composable_logs.core.gate import is_scoped
+from composable_logs.core.media import Array
 from composable_logs.core.record import NUMBERS, Record, Value
 from composable_logs.pipeline.taker import Taker
 
@@ -28,6 +29,11 @@ class Lane:
         self.interval: int = interval or 0
         #: Whether it follows tianshou's rule. An interval of 0 takes every call.
         self.ordered = is_scoped(gate) and self.interval > 0
+
+    @property
+    def takes_arrays(self) -> bool:
+        taker = self.taker
+        return bool(taker.backend.takes(self.scope, Array, taker.options["exclude_arrays"]))
 
     def opens(self, last: int | None, step: int) -> bool:
         if not self.ordered:

@@ -10,14 +10,12 @@ from typing import Any, Protocol, TypeAlias
 from composable_logs.core.errors import Warnings
 from composable_logs.core.gate import is_scoped
 from composable_logs.core.mark import Mark
-from composable_logs.core.media import Array
-from composable_logs.core.record import Record, Value, as_step, new_record, series_name
+from composable_logs.core.record import Record, Value, as_step, new_record
 from composable_logs.core.text import as_text
-from composable_logs.core.values import convert, flatten
-from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.journal.rows import Row, Shape, part_of, row_of
 from composable_logs.pipeline.lanes import Writing
 from composable_logs.pipeline.quick import Nesting, Quick
+from composable_logs.pipeline.reading import values_for
 from composable_logs.pipeline.shapes import Layout
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
@@ -130,10 +128,12 @@ class Pipeline:
     def _learn_nesting(
         self, stream: Stream, form: tuple[Any, ...], flat: Quick, data: dict[Any, Any]
     ) -> None:
-        """Every lane has just been asked, so what the record lacks of `data` no child takes."""
+        """`flat` is the quick way for the record that every lane has just made of `data`."""
         if len(stream.nested) > _MOST_NESTINGS:
             stream.nested.clear()
         nesting = Nesting.of(data, flat.shape.names, scoped=is_scoped(stream.gate))
+        if nesting and nesting.arrays and any(lane.takes_arrays for lane in stream.lanes):
+            nesting = None  # these could not be read, and the next ones may be
         stream.nested[form] = nesting and Quick(flat.shape, flat.lanes, data, nesting)
 
     def take_carefully(
@@ -273,30 +273,8 @@ class Pipeline:
             if name in shape.takers:
                 append(part_of(record, shape.takers[name]))
 
-    # Reading the caller's values
-
     def _values(self, stream: Stream, data: Any, step: int) -> dict[str, Value]:
-        """The values that some child wants at this step. No other is read."""
-        scope = stream.scope
+        """The values that some child wants at this step."""
         due = [lane.taker for lane in (stream.lanes if self._ungated else stream.due(step))]
         stream.called, stream.shut_out = True, stream.shut_out or not due
-        if not due:
-            return {}
-
-        def refuse(name: str, why: str) -> None:
-            series = series_name(scope, name)
-            self._warnings.once(f"{series!r} is left out: {why}", f"refused {series}")
-
-        def takes(name: str, kind: type) -> bool:
-            taken = [taker for taker in due if taker.takes(scope, name, kind)]
-            # tianshou's payloads are full of arrays, and a `log()` call has one on purpose.
-            on_purpose = stream.gate == "interval" and scope != GRADIENT_SCOPE
-            unasked = all(taker.options["exclude_arrays"] for taker in due)
-            if kind is Array and on_purpose and unasked and not taken:
-                refuse(name, "it is an array. Wrap it in Histogram, or set exclude_arrays=false")
-            return bool(taken)
-
-        flat = flatten(data)
-        if all(taker.filter for taker in due):
-            flat = {k: v for k, v in flat.items() if any(t.passes(scope, k) for t in due)}
-        return convert(flat, takes, refuse, scoped=is_scoped(stream.gate))
+        return values_for(due, stream, data, self._warnings) if due else {}

@@ -14,7 +14,7 @@ from composable_logs.pipeline.taker import Taker
 
 
 class Streams:
-    """The pipeline has one of these. A rewind and a replay make their own, for stored rows."""
+    """The streams of some children. A rewind and a replay make their own, for stored rows."""
 
     def __init__(self, takers: Iterable[Taker] = (), state: GateState | None = None) -> None:
         self.takers = list(takers)

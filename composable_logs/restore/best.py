@@ -24,8 +24,11 @@ class Scored(NamedTuple):
 
 
 class Scores:
-    """A checkpoint's score is the metric at the last step that it includes and the one before
-    does not. Several values at that step count as their mean. Appended records do not count."""
+    """The checkpoints of a journal, each with its value of one metric.
+
+    That is the value at the last step which it includes and the one before does not. Several
+    values at that step count as their mean. Appended records do not count.
+    """
 
     def __init__(self, metric: str, mode: str) -> None:
         self._metric, self._sign = metric, 1 if mode == "max" else -1

@@ -10,7 +10,7 @@ import pytest
 import support
 
 import composable_logs as cl
-from composable_logs.pipeline import pipeline
+from composable_logs.pipeline import reading
 
 
 def payload(step):
@@ -79,12 +79,21 @@ def test_a_payload_that_changes_is_stored_as_if_each_call_were_the_first(call):
 
 
 def test_nested_payloads_that_take_turns_are_not_read_value_by_value(monkeypatch):
-    read, flatten = [], pipeline.flatten
-    monkeypatch.setattr(pipeline, "flatten", lambda data: read.append(data) or flatten(data))
+    read, flatten = [], reading.flatten
+    monkeypatch.setattr(reading, "flatten", lambda data: read.append(data) or flatten(data))
     lines, _ = stored(
         "log_train_data", (payload(s) | {"lens": {"a": 1} if s % 2 else None} for s in range(200))
     )
     assert len(lines) == 200 and len(read) < 10
+
+
+def test_an_array_is_stored_after_many_that_could_not_be():
+    with support.manager("jsonl", exclude_arrays=False) as log:
+        with pytest.warns(cl.LoggingWarning, match="'train/a' is left out"):
+            for step in range(9):
+                log.log_train_data({"x": 1.0, "a": np.array(["p", "q"])}, step)
+        log.log_train_data({"x": 1.0, "a": np.array([1.0, 2.0])}, 9)
+    assert cl.load_run(log.run_dir).media.step.tolist() == [9]
 
 
 @pytest.mark.parametrize("nested", [False, True])
