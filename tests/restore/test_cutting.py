@@ -8,7 +8,7 @@ import pytest
 import support
 
 import composable_logs as cl
-from composable_logs.core import codec
+from composable_logs.core import codec, disk
 
 LOG = {"csv": "metrics.csv", "jsonl": "records.jsonl", "pandas": "metrics_log.csv", "file": "x.csv"}
 
@@ -70,11 +70,15 @@ def test_a_column_that_came_late(step):
 def test_going_back_within_an_attempt_whose_file_was_written_anew():
     run = train(3)
     with support.manager(resume=True) as log:
-        for _ in range(2):
+        log.restore_data()
+        log.log({"x": 2.0, "wider": 1.0}, 301)
+        log.save_data(4, 301, 0)
+        for step in (303, 302):
             log.restore_data()
-            log.log({"x": 2.0, "wider": 1.0}, 301)
+            log.log({"x": 3.0}, step)
             log.flush()
-    support.assert_everywhere(run, {"x": [*x(1, 300, 1.0), (301, 2.0)], "wider": [(301, 1.0)]})
+    expected = {"x": [*x(1, 300, 1.0), (301, 2.0), (302, 3.0)], "wider": [(301, 1.0)]}
+    support.assert_everywhere(run, expected)
 
 
 def test_a_copy_made_of_hard_links_keeps_its_rows():
@@ -97,6 +101,19 @@ def test_a_reader_in_mid_file_gets_no_mixture_of_two_attempts(monkeypatch):
 
     monkeypatch.setattr(codec, "from_json", parse_slowly)
     assert support.points(run, "jsonl") == {"x": x(1, 100, 1.0) + x(101, 2100, 2.0)}
+
+
+def test_a_reader_that_begins_just_before_the_cut_can_tell_too(monkeypatch):
+    run, shorten, seen = train(1, beyond=5), disk.shorten, {}
+
+    def look_first(path, size):
+        os.utime(aside := path.parent / "rewound", ns=(1, 1))
+        seen[aside] = aside.stat().st_mtime_ns
+        shorten(path, size)
+
+    monkeypatch.setattr(disk, "shorten", look_first)
+    train(2)
+    assert (aside := run / "jsonl/rewound").stat().st_mtime_ns > seen[aside]
 
 
 def test_run_json_keeps_every_attempt_whatever_the_params_are_called():
