@@ -36,8 +36,9 @@ chromium:
 demo: .venv/.demo
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
+# Many tests wait for a process or a server, so it takes four workers to keep two cores busy.
 test: .venv/.dev chromium
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 .venv/minio/bin/minio: | $(BIN)/python
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/minio --channel conda-forge minio-server

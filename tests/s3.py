@@ -33,9 +33,8 @@ def environment(endpoint):
     }
 
 
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
@@ -44,7 +43,7 @@ class Server:
         import boto3
         from botocore.config import Config
 
-        self.port, self._data = _free_port(), tempfile.TemporaryDirectory()
+        self.port, self._data = free_port(), tempfile.TemporaryDirectory()
         self.is_moto = not (program := os.environ.get("TEST_S3_SERVER"))
         command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
         if program:

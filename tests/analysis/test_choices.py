@@ -9,7 +9,10 @@ import support
 
 import composable_logs as cl
 
-pytestmark = pytest.mark.filterwarnings("error::composable_logs.LoggingWarning")
+pytestmark = [
+    pytest.mark.warm("basics"),
+    pytest.mark.filterwarnings("error::composable_logs.LoggingWarning"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,8 @@ from cluster.conftest import start  # noqa: F401
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 JOB = f"""
     import json, os, sys, nodes
     sys.path.insert(0, {str(support.ROOT / "tests")!r})

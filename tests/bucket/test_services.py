@@ -3,16 +3,11 @@
 import pytest
 import support
 from bucket.cloud import expected, train, until
-from services.servers import MlflowServer, mlflow_points, mlflow_runs
+from services.servers import mlflow_points, mlflow_runs
 
 import composable_logs as cl
 
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    (server := MlflowServer(tmp_path_factory.mktemp("mlflow"))).start()
-    yield server
-    server.stop()
+pytestmark = pytest.mark.warm("services")
 
 
 def manager(cloud, uri, **options):

@@ -4,7 +4,10 @@ from unittest import mock
 import pytest
 from chaos import harness, in_a_bucket
 
+pytestmark = pytest.mark.warm("basics")
 
+
+@pytest.mark.early
 def test_a_short_seeded_round_of_faults():
     _, _, wrong = harness.run_until(faults=60, seed=0)
     assert wrong == []

@@ -148,6 +148,7 @@ def test_nothing_that_was_asked_for_is_dropped_in_silence(sweep, cli):
     assert "score is at times NaN" in cli("plot", "-m", "score", "--panels", "env").err
 
 
+@pytest.mark.early
 def test_the_example():
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(

@@ -11,7 +11,7 @@ import composable_logs as cl
 from composable_logs.formats.metric_files import GRADIENT_SCOPE
 from composable_logs.loggers.file_store import FileStore
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cannot hold")
+pytestmark = [pytest.mark.warm("basics"), pytest.mark.filterwarnings("ignore:.*cannot hold")]
 IMAGE = cl.Image(np.eye(4))
 
 

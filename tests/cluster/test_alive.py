@@ -18,6 +18,8 @@ from composable_logs.core.fence import TakenOver
 from composable_logs.core.worker import Worker
 from composable_logs.run.heartbeat import Claim, Life, judge
 
+pytestmark = pytest.mark.warm("basics")
+
 JOB = """
     import os, sys, time, nodes, support
     from composable_logs.core import disk

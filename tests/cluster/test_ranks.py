@@ -11,6 +11,8 @@ import composable_logs as cl
 from composable_logs.run import joining
 from composable_logs.run.launch import Launch
 
+pytestmark = pytest.mark.warm("basics")
+
 RANK = """
     import json, os, sys, nodes
     import composable_logs as cl

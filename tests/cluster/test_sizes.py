@@ -7,6 +7,8 @@ import support
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 TRAINING = """
     import os, sys, nodes
     import composable_logs as cl

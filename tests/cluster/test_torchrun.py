@@ -1,21 +1,18 @@
 """Real agents of torchrun, on loopback."""
 
 import json
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 import support
+from s3 import free_port
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("trainers")
+
 TORCHRUN = "-m", "torch.distributed.run", "--local-addr=127.0.0.1"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 TWO_JOBS = """

@@ -13,6 +13,8 @@ import support
 import composable_logs as cl
 from composable_logs.integrations.tensorboard import SummaryWriter
 
+pytestmark = pytest.mark.warm("basics")
+
 PAGE = (support.ROOT / "docs/adopting.md").read_text()
 
 
@@ -112,6 +114,7 @@ LIGHTNING_PROJECT = {
 }
 
 
+@pytest.mark.warm("trainers")
 def test_a_lightning_project_with_loggers_of_its_own_is_stored_and_resumes():
     for name, text in LIGHTNING_PROJECT.items():
         support.write(name, text)

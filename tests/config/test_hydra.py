@@ -10,6 +10,8 @@ import support
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 LOOP = """
 with instantiate(cfg.logging) as log:
     for step in range(log.restore_data()[1] + 1, 101):

@@ -11,6 +11,8 @@ from omegaconf import OmegaConf
 
 from composable_logs.integrations.tianshou import TianshouLoggerFactory
 
+pytestmark = pytest.mark.warm("basics")
+
 HEAD = """
 import copy, itertools, pickle
 from omegaconf import OmegaConf

@@ -7,6 +7,8 @@ import support
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 TEAM = support.ROOT / "examples/team_presets"
 SHOW = """
 log = instantiate(cfg.logging)

@@ -6,6 +6,7 @@ writes its result to `<id>.<rank>.json`, and its errors to `<id>.<rank>.err`.
 
 import errno
 import fcntl
+import gc
 import json
 import math
 import os
@@ -321,6 +322,7 @@ def wait_for(pids, grace_secs):
 
 def main():
     torch.optim.Adam(torch.nn.Linear(1, 1).parameters())  # which imports much more of torch
+    gc.freeze()  # or each fork would copy the memory that its collector looks at
     for launch in map(json.loads, sys.stdin):
         pids = []
         for rank in range(launch["ranks"]):

@@ -11,6 +11,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import ProjectConfiguration
+from s3 import free_port
 
 import composable_logs as cl
 from composable_logs.integrations.accelerate import AccelerateTracker
@@ -357,8 +358,7 @@ RANKS = """
 
 def two_ranks(*arguments):
     """In a process group of their own, so that one can kill both."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = str(server.getsockname()[1])
+    port = str(free_port())
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback}
     env |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
@@ -374,6 +374,7 @@ def two_ranks(*arguments):
             process.kill()
 
 
+@pytest.mark.warm("trainers")
 def test_a_checkpoint_has_no_mark_until_every_rank_has_saved(capfd):
     assert two_ranks("1", "all") == [-signal.SIGKILL] * 2
     # A loop that saves on the main process alone must not wait for ever.

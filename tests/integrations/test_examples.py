@@ -6,8 +6,11 @@ from pathlib import Path
 import hydra
 import pytest
 import support
+import warm
 
 import composable_logs as cl
+
+pytestmark = pytest.mark.warm("trainers")
 
 EXAMPLES = support.ROOT / "examples"
 #: For each example: overrides that shorten it, the series to follow, and the step to die at.
@@ -71,12 +74,14 @@ def test_a_finished_example_is_left_alone_until_it_gets_more_epochs(name):
     assert after[: len(before)] == before and after[len(before)][0] > before[-1][0]
 
 
+@pytest.mark.early
 def test_one_preset_drives_all_examples_through_a_kill_and_runs_lists_them(steps):
     support.write("team/preset/lab.yaml", PRESET)
     env = {"PYTHONPATH": str(support.write("team/killer.py", KILLER).parent)}
     for name, (overrides, series, at) in SHORT.items():
         command = EXAMPLES / name / "train.py", "-cd", "team", "preset=lab", *overrides
-        killed = support.python(*command, env={**env, "KILL_AT": str(at)}, check=False)
+        # Cold, so that each example is once run with no imports but its own.
+        killed = support.python(*command, env=env | warm.COLD | {"KILL_AT": str(at)}, check=False)
         assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
         (run,) = Path("lab").glob(f"{name}_*")
         assert cl.load_run(run).status == "interrupted"

@@ -451,6 +451,7 @@ def test_lightnings_loggers_are_children_from_yaml():
 
 
 @pytest.mark.parametrize("ranks", ["zero", "all"])
+@pytest.mark.warm("trainers")
 def test_two_processes_under_ddp_share_one_run_and_resume_it(ranks):
     """Lightning starts the second process itself, under another job name."""
     command = (

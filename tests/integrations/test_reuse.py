@@ -259,6 +259,7 @@ def test_sb3s_best_is_the_very_policy_that_was_evaluated():
     assert ours.parameters_to_vector().tolist() == theirs.parameters_to_vector().tolist()
 
 
+@pytest.mark.warm("trainers")
 def test_tianshous_optimiser_is_found_inside_its_algorithm():
     source = (EXAMPLES / "tianshou_dqn/train.py").read_text()
     parent, _ = example("tianshou_dqn", "parent", "epochs=1")

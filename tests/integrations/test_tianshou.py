@@ -205,6 +205,7 @@ def test_the_factory_takes_a_hydra_apps_logging_node_and_never_resumes():
     assert "jsonl" not in factory.pprints()
 
 
+@pytest.mark.warm("trainers")
 def test_an_experiment_that_tianshou_never_closes_has_failed():
     script = """
         from composable_logs.integrations.tianshou import TianshouLoggerFactory

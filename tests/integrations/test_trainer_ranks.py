@@ -2,11 +2,12 @@
 
 import json
 import os
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import support
+from s3 import free_port
 
 import composable_logs as cl
 
@@ -66,10 +67,10 @@ SCRIPT = """
 """
 
 
+@pytest.mark.early
 def test_every_rank_resumes_from_the_newest_checkpoint():
     script = support.write("train.py", SCRIPT)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
     env |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     folders = (Path(__file__).parent, support.ROOT / "tests", os.environ.get("PYTHONPATH"))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import support
 import torch
+from s3 import free_port
 
 import composable_logs as cl
 
@@ -101,9 +102,9 @@ dist.destroy_process_group()
 
 
 @pytest.mark.parametrize(("ranks", "kept", "writers"), [("zero", 15, [0]), ("all", 10, [0, 1])])
+@pytest.mark.warm("trainers", nested=True)
 def test_two_ranks_under_torchrun(ranks, kept, writers, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+    port = free_port()
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
     launcher += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", support.hydra_app(RANKS_APP)]
     options = [f"logging.ranks={ranks}", "logging.resume=true", "logging.train_interval=1"]

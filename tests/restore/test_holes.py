@@ -12,7 +12,7 @@ from support import STORES, crash, points
 import composable_logs as cl
 from composable_logs.analysis.replay import replay as replay_into
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cannot hold")
+pytestmark = [pytest.mark.warm("basics"), pytest.mark.filterwarnings("ignore:.*cannot hold")]
 LACKS = "what 'jsonl' took is neither in the journal nor in its own files"
 
 

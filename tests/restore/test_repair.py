@@ -14,7 +14,7 @@ from support import STORES, crash, points
 import composable_logs as cl
 from composable_logs.journal import entries
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cannot hold")
+pytestmark = [pytest.mark.warm("basics"), pytest.mark.filterwarnings("ignore:.*cannot hold")]
 SOURCES = (None, "journal", *STORES)
 
 

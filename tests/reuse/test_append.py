@@ -19,7 +19,10 @@ from composable_logs.cli import main
 from composable_logs.manager import intake
 from composable_logs.run.lock import RunLock
 
-pytestmark = pytest.mark.filterwarnings("error::composable_logs.LoggingWarning")
+pytestmark = [
+    pytest.mark.warm("basics"),
+    pytest.mark.filterwarnings("error::composable_logs.LoggingWarning"),
+]
 
 
 def scores(first, last, value=1.0):
@@ -239,6 +242,7 @@ def test_a_run_in_format_1_is_imported_at_the_first_record():
         )
 
 
+@pytest.mark.warm("services")
 def test_they_reach_the_same_mlflow_and_wandb_runs_and_a_copys_do_not(train, monkeypatch, tmp_path):
     from mlflow import MlflowClient
 

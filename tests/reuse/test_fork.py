@@ -231,6 +231,7 @@ def test_a_checkpoint_that_is_a_directory_outside_the_run_is_copied_in():
         assert Path(fork.checkpoint_path, "a/b.txt").read_text() == "x"
 
 
+@pytest.mark.warm("services")
 def test_mlflow_gets_a_run_of_its_own_with_the_history(parent, train, tmp_path):
     from mlflow import MlflowClient
 
@@ -294,6 +295,7 @@ RANKS = """
 
 
 @pytest.mark.parametrize("ranks", ["zero", "all"])
+@pytest.mark.warm("basics")
 def test_every_rank_of_a_fork_goes_on_from_the_checkpoint(ranks):
     from concurrent.futures import ThreadPoolExecutor
 

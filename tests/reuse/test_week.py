@@ -4,12 +4,15 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
 import support
 import torch
 from services.servers import mlflow_points, mlflow_runs, wandb_points, wandb_runs
 from support import assert_everywhere, points
 
 import composable_logs as cl
+
+pytestmark = pytest.mark.warm("trainers", nested=True)
 
 EXAMPLE = support.ROOT / "examples/torch_loop"
 EPOCH = 2048
@@ -84,6 +87,7 @@ def assert_holds(run, expected):
         assert sorted(wandb_points(offline, name, f"{name.split('/')[0]}/env_step")) == held
 
 
+@pytest.mark.early
 def test_a_researchers_week():
     support.write("team/preset/lab.yaml", PRESET)
     support.write("team/killer.py", KILLER)

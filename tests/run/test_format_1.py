@@ -17,6 +17,8 @@ from services.servers import mlflow_points, mlflow_runs, wandb_points, wandb_run
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 PARAMS = {"lr": 0.1}
 LOST = 120
@@ -183,12 +185,14 @@ def test_services_load(services):
     assert_points(services, dict.fromkeys([None, "csv", "mlflow", "wandb"], services_points(8, 6)))
 
 
+@pytest.mark.warm("services", nested=True)
 def test_sync_finishes_the_spools_and_doubles_nothing(services):
     for _ in range(2):
         support.python("-m", "composable_logs.cli", "sync", "logs")
         assert_delivered(services, services_points(8, after=6), "KILLED")
 
 
+@pytest.mark.warm("services")
 def test_a_resume_delivers_each_surviving_point_once(services):
     with manager(services_children()) as log:
         assert_restores(log, services, 2, 6)

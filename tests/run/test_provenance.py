@@ -79,6 +79,7 @@ def test_the_commands_that_show_prints_rebuild_the_code_and_launch_that_job(laun
     assert support.points(support.only_run(elsewhere)) == {"value": [(1, 105)]}
 
 
+@pytest.mark.warm("basics")
 def test_those_commands_make_a_new_run_also_of_a_resume_or_a_fork():
     body = """
         with instantiate(cfg.logging) as log:
@@ -118,6 +119,7 @@ def test_a_resume_on_other_code_warns():
 
 
 @pytest.mark.filterwarnings("error::composable_logs.LoggingWarning")
+@pytest.mark.warm("basics")
 def test_with_no_git_a_hanging_git_or_a_huge_diff_the_run_goes_on(monkeypatch, tmp_path):
     assert cl.load_run(one_record()).provenance["git_commit"] is None
     support.write("data.csv", "1\n")
@@ -142,6 +144,7 @@ def test_with_no_git_a_hanging_git_or_a_huge_diff_the_run_goes_on(monkeypatch, t
 
 
 @pytest.mark.parametrize("how", ["with", "hydra", "multirun", "exit"])
+@pytest.mark.warm("basics")
 def test_a_failed_run_keeps_its_traceback_until_it_goes_on(how):
     body = """
         def diverge():
@@ -192,6 +195,7 @@ def test_a_killed_attempt_shows_when_it_was_last_alive():
     assert f"last alive at {time.strftime('%F %T', time.localtime(alive()))}" in show(log.run_dir)
 
 
+@pytest.mark.warm("services")
 def test_mlflow_gets_the_user_the_commit_and_the_error(monkeypatch, tmp_path):
     from mlflow import MlflowClient
 
@@ -214,6 +218,7 @@ def test_mlflow_gets_the_user_the_commit_and_the_error(monkeypatch, tmp_path):
     assert "composable_logs.error" not in mlflow_runs(client, "run")[0].data.tags
 
 
+@pytest.mark.warm("basics")
 def test_a_secret_in_the_command_the_diff_a_traceback_or_the_output_is_masked():
     body = f"""
         log = instantiate(cfg.logging)

@@ -146,7 +146,7 @@ def wandb_points(run, key, axis):
 
 
 def senders(directory):
-    """The live sender processes of the outboxes under a directory."""
+    """The live sender processes of the outboxes under a directory. It misses warm ones."""
     import psutil
 
     wanted = str(Path(directory).absolute())

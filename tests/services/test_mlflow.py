@@ -13,25 +13,14 @@ import numpy as np
 import pytest
 import support
 import typer
-from services.servers import MlflowServer, Proxy, mlflow_points, mlflow_runs, senders, until
+from services.servers import Proxy, mlflow_points, mlflow_runs, senders, until
 
 import composable_logs as cl
 from composable_logs.cli.sync import sync
 from composable_logs.cli.tags import note, tag
 from composable_logs.services.outbox import Outbox
 
-
-@pytest.fixture(scope="module")
-def _server(tmp_path_factory):
-    server = MlflowServer(tmp_path_factory.mktemp("mlflow"))
-    yield server
-    server.stop()
-
-
-@pytest.fixture
-def server(_server):
-    _server.start()
-    return _server
+pytestmark = pytest.mark.warm("services")
 
 
 def manager(uri, experiment, *, params=None, resume=False, **options):
@@ -160,6 +149,7 @@ def test_a_server_that_goes_away_costs_nothing(server, capsys):
         assert mlflow_points(client, run) == {"train/reward": [(s, 1) for s in range(count)]}
 
 
+@pytest.mark.warm(None)
 def test_a_server_that_hangs_does_not_hold_up_close(server):
     with (
         pytest.warns(cl.LoggingWarning, match="still lacks 10 records.*close_timeout"),
@@ -244,6 +234,7 @@ def test_a_remote_run_that_the_user_deletes_is_made_again(server):
     assert mlflow_points(client, run) == {"train/reward": [(step, 1) for step in range(10)]}
 
 
+@pytest.mark.warm("services", nested=True)
 def test_sync_corrects_an_address_and_sends_a_replay_that_was_left(server):
     with pytest.raises(KeyError), support.manager("jsonl", experiment_name="replayed") as log:
         train(log, range(5))
@@ -285,6 +276,7 @@ def test_parallel_jobs_share_a_new_sqlite_store_under_one_parent():
 
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.warm("services", nested=True)
 def test_a_damaged_or_imported_journal_does_not_supersede_a_whole_remote_run(server, capsys):
     with manager(server.uri, "damaged") as log:
         train(log, range(5))
@@ -416,6 +408,7 @@ def test_equal_points_arrive_once_each_however_often_they_are_sent(server, monke
 
 
 @leaves_it_to_sync
+@pytest.mark.warm("services", nested=True)
 def test_the_environment_names_the_experiment_and_sync_corrects_it(server, monkeypatch, capsys):
     def fault(path, body):  # as Databricks answers to a name that is no absolute path
         refusal = {"error_code": "INVALID_PARAMETER_VALUE", "message": "must be an absolute path"}

@@ -18,6 +18,8 @@ from composable_logs.cli.sync import sync
 from composable_logs.cli.tags import tag
 from composable_logs.services.outbox import Outbox
 
+pytestmark = pytest.mark.warm("services")
+
 
 @pytest.fixture(autouse=True)
 def _own_home(tmp_path_factory, monkeypatch):
@@ -100,6 +102,7 @@ def test_tables_videos_and_audio_are_native():
     assert last["after"] == 1 and "table-file" in last.values()
 
 
+@pytest.mark.warm("services", nested=True)
 def test_jobs_of_a_sweep_in_one_process_are_runs_of_one_group():
     body = """
     with instantiate(cfg.logging) as log:
@@ -148,6 +151,7 @@ def test_a_resume_continues_or_supersedes_and_a_copy_is_its_own_run():
     assert rewards(copy) == [(step, 1 if step <= 5 else 4) for step in range(1, 10)]
 
 
+@pytest.mark.warm(None)
 def test_a_sender_that_is_killed_loses_and_doubles_nothing():
     with manager() as log:
         train(log, range(5), 1)
@@ -214,6 +218,7 @@ def test_sync_sends_a_moved_run_and_leaves_a_dropped_child_alone(capsys):
     assert rewards(run) == [(step, 1) for step in range(4)]
 
 
+@pytest.mark.warm("services", nested=True)
 def test_replaying_the_same_records_again_sends_nothing():
     with support.manager("jsonl") as log:
         for step in range(3):

@@ -11,6 +11,8 @@ from scipy import stats
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 BODY = """
 with instantiate(cfg.logging) as log:
     done = log.restore_data()[0]

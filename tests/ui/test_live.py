@@ -4,11 +4,14 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
 import support
 from playwright.sync_api import expect
 from ui.pages import column, lines, make_sweep, run_named, so_many, until
 
 import composable_logs as cl
+
+pytestmark = pytest.mark.warm("basics")
 
 JOB = """
 with instantiate(cfg.logging) as log:

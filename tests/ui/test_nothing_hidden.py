@@ -12,6 +12,8 @@ import support
 from playwright.sync_api import expect
 from ui.pages import column, command_of, lines, run_named, so_many, until
 
+pytestmark = pytest.mark.warm("basics")
+
 
 def make(name, values, metric="y", axis="step", **params):
     with run_named(name, **params) as log:

@@ -9,6 +9,8 @@ from ui.pages import lines, run_named, so_many, until
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 
 def part(page, title):
     return page.locator("section.part").filter(

@@ -8,10 +8,13 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
+import pytest
 import support
 from ui.pages import make_sweep, run_named
 
 import composable_logs as cl
+
+pytestmark = pytest.mark.warm("basics")
 
 
 def fetch(address, path, question=None, method=None, **headers):

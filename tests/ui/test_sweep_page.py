@@ -14,6 +14,8 @@ from ui.pages import column, command_of, lines, make_sweep, run_named, so_many, 
 
 import composable_logs as cl
 
+pytestmark = pytest.mark.warm("basics")
+
 
 def by_run(metric):
     series = cl.load_sweep("logs").series(metric)
