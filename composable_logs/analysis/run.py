@@ -206,8 +206,8 @@ def load_run(
 ) -> LoadedRun:
     """Open a run's directory or address, or another tool's run. It may still be being written.
 
-    By default it gives what the fullest child took, read from the journal. `source` names a child
-    whose own files are read, or is `"journal"` for every record that any child took unreduced.
+    By default it gives what one child took, by choice one that keeps numbers exactly. `source`
+    names a child whose own files are read, or is `"journal"` for all that any took unreduced.
     `attempt`, counted from 1, gives the run as it stood when that attempt ended.
     `aliases` maps old names to new ones. `pattern`, such as `"{algo}/{seed}"`, takes the params of
     another tool's run from its path. Of several, the first that matches counts.

@@ -186,6 +186,7 @@ class Attempt:
 
     def save(self, mark: Mark, function: CheckpointFn | None) -> None:
         self.checkpoints.save(mark, function)
+        self.checkpoints.warn_of_lost_results()
         warn_of_a_harmed_journal(self.recorder)
         if self.run is not None:
             self._run_json.write()
@@ -317,6 +318,8 @@ class Attempt:
                 self.abandon()
         if recorder.rewind is None:
             warn_of_the_unwritten(recorder.pipeline.streams)
+            with suppress(LoggingError):  # a journal that cannot be read is reported below
+                self.checkpoints.warn_of_lost_results()
         if self.run_dir is not None:
             warn_of_what_is_missing(recorder, self.run_dir, self.checkpoints.left_unfilled)
 

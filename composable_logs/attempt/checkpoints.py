@@ -14,7 +14,7 @@ from composable_logs.bucket.uploader import Uploader
 from composable_logs.children.store_follower import StoreFollower
 from composable_logs.core import disk
 from composable_logs.core.backend import Status, StoreHooks
-from composable_logs.core.errors import warn
+from composable_logs.core.errors import few, warn
 from composable_logs.core.mark import (
     NO_STATE,
     CheckpointFn,
@@ -32,6 +32,7 @@ from composable_logs.restore import gates
 from composable_logs.restore.choice import Choice, Votes, choose, marked_at, still_there
 from composable_logs.restore.lookup import best_mark, intact, warn_if_written_since, written_over
 from composable_logs.restore.rewind import ForkPoint, Rewind
+from composable_logs.restore.stragglers import Stragglers
 from composable_logs.run.ranks import ranks_in
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
@@ -61,6 +62,7 @@ class Checkpoints:
         self.stopped_early = False
         #: Of a run in a bucket.
         self.uploader: Uploader | None = None
+        self._stragglers: Stragglers | None = None
         recorder.before_rewind = self._warn_of_surprises
 
     # Restoring
@@ -114,11 +116,19 @@ class Checkpoints:
         if choice.mark and self.uploader:
             kept = still_there(choice.mark, history.marks, self.uploader.lacks, asked)
             return kept if kept.mark != choice.mark else choice
+        if choice.mark is None or run.stored.status == "finished":
+            return choice
+        kept = still_there(choice.mark, history.marks, partial(is_gone, run.dir), asked)
+        if kept.mark is None or kept.mark == choice.mark:
+            return choice
         # Only a trainer's marks have a step. Its callbacks may save a file just to upload it.
-        if choice.mark and choice.mark.step is not None and run.stored.status != "finished":
-            kept = still_there(choice.mark, history.marks, partial(is_gone, run.dir), asked)
-            return kept if kept.mark != choice.mark else choice
-        return choice
+        if choice.mark.step is not None:
+            return kept
+        return Choice(
+            choice.mark,
+            f"the checkpoint {choice.mark.path} is gone. To go on from an earlier one, set "
+            f"logging.resume_epoch={kept.mark.epoch}",
+        )
 
     def fetch_restored(self) -> None:
         """At once, as a trainer may look for the checkpoint itself."""
@@ -209,6 +219,18 @@ class Checkpoints:
         assert self._run is not None
         for message in surprises(self._run, rewind, consulted=self.consulted):
             self._recorder.health.warnings.once(message)
+        self._stragglers = Stragglers(rewind)
+
+    def warn_of_lost_results(self) -> None:
+        """At the first checkpoint after a rewind, or else at the end."""
+        found, self._stragglers, journal = self._stragglers, None, self._recorder.fanout.journal
+        if found and found.names and journal and (lost := found.lost_from(journal.history())):
+            self._recorder.health.warn(
+                f"{few(list(map(repr, lost)))} at step {found.step} came after the checkpoint "
+                "that the run went back to, and was not logged again. load_run(attempt=N) has it "
+                "for the earlier attempt. Log such results before save_data, or use "
+                "mark_checkpoint(..., step=step)"
+            )
 
     # Saving
 

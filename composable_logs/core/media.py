@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from composable_logs.core import png
 from composable_logs.core.arrays import as_numbers, is_masked, usual
 from composable_logs.core.encoded import Encoded
+from composable_logs.core.errors import warn
 from composable_logs.core.tensors import as_array
+
+#: Beyond what a normalised image reaches.
+_FAR_TOO_BRIGHT = 8
 
 
 class Text:
@@ -58,6 +62,8 @@ def pixels_of(array: NDArray[Any]) -> NDArray[np.uint8]:
         raise ValueError(f"an image is height x width with 1, 3 or 4 channels, not {shape}")
     if array.dtype == np.uint8:
         return array
+    if array.dtype.kind == "f" and ((array > _FAR_TOO_BRIGHT) & (array <= 255)).mean() > 0.25:
+        warn("an image's floats run from 0 to 1, and these are clipped. Divide them by 255")
     if array.dtype.kind in "fb":
         array = np.rint(np.nan_to_num(array.astype(np.float32)).clip(0, 1) * 255)
     return array.astype(np.float32).clip(0, 255).astype(np.uint8)

@@ -193,7 +193,7 @@ class LoggerManager(RunOwner):
         """Save a checkpoint: make the records durable, call the function once, and set a mark.
 
         The function gets the three counters, and returns the checkpoint's path. Nothing happens
-        until `save_interval` epochs have passed. `update_step` is another name for `gradient_step`.
+        until `save_interval` epochs have passed. Give either `gradient_step` or `update_step`.
         """
         counters = as_counters(epoch, env_step, gradient_step, update_step)
         if self._save_is_due(counters[0]):

@@ -26,7 +26,11 @@ def values_for(due: list[Taker], stream: Stream, data: Any, warnings: Warnings) 
         on_purpose = stream.gate == "interval" and scope != GRADIENT_SCOPE
         unasked = all(taker.options["exclude_arrays"] for taker in due)
         if kind is Array and on_purpose and unasked and not taken:
-            refuse(name, "it is an array. Wrap it in Histogram, or set exclude_arrays=false")
+            refuse(
+                name,
+                "it is an array. Wrap it in Histogram, or set exclude_arrays=false. If its "
+                "parts have names, log it as a dict",
+            )
         return bool(taken)
 
     flat = flatten(data)

@@ -1,7 +1,9 @@
 """Telling the user what the gates, or a glob that matches nothing, have kept out."""
 
+from composable_logs.core.backend import EXACT, StoreHooks
 from composable_logs.core.errors import Warnings, announce, warn
 from composable_logs.core.gate import is_scoped, repeat_warning, step_back_warning
+from composable_logs.pipeline.lanes import Lane
 from composable_logs.pipeline.stream import Stream
 from composable_logs.pipeline.streams import Streams
 
@@ -58,9 +60,25 @@ def warn_of_the_unwritten(streams: Streams) -> None:
         kept = " and ".join(f"{s.scope!r} kept one in {least:,} steps" for s, least in thinned)
         keys = dict.fromkeys(f"logging.{stream.gate}=0" for stream, _ in thinned)
         announce(f"Calls were skipped: {kept}. To keep them all, set {' '.join(keys)}")
+    _tell_of_a_fuller_store(streams)
     for taker in streams.takers if any(stream.called for stream in streams) else ():
         if taker.filter.includes and taker.name not in wrote | waited:
             warn(
                 f"nothing was written to {taker.name!r}. Its include globs, "
                 f"{', '.join(taker.filter.includes[-1])}, are matched against scope/name"
             )
+
+
+def _tell_of_a_fuller_store(streams: Streams) -> None:
+    """Readers prefer a store that keeps numbers exactly, even to one that has more steps."""
+    for stream in (stream for stream in streams if stream.last is not None):
+        exact, others = list[Lane](), list[Lane]()
+        for lane in sorted(stream.lanes, key=lambda lane: lane.interval):
+            if isinstance(backend := lane.taker.backend, StoreHooks):
+                (exact if backend.exactness >= EXACT else others).append(lane)
+        if exact and others and exact[0].interval > max(others[0].interval, 1):
+            announce(
+                f"{exact[0].taker.name!r} has kept fewer steps than {others[0].taker.name!r}, and "
+                "is what load_run and compare read. For all steps, give them the source 'journal'"
+            )
+            return

@@ -68,7 +68,7 @@ class Rewind:
         fork: ForkPoint | None = None,
     ) -> None:
         """With no mark, it goes back to the entry `beginning`. `known_gates` win over stored."""
-        self._history, self._takers, self._fork = history, takers, fork
+        self.history, self._takers, self._fork = history, takers, fork
         self._stores = [taker for taker in takers if isinstance(taker.backend, StoreHooks)]
         self._is_unmarked = mark is not None and all(m.id != mark.id for m in history.marks)
         #: The newest of the journal's marks that stays.
@@ -106,21 +106,21 @@ class Rewind:
         if self._is_unmarked:  # then part 2 has the system metrics
             self.marked_gates = state
         else:
-            yield from samples.rows_to_keep(self._history, self.kept)
+            yield from samples.rows_to_keep(self.history, self.kept)
 
     def _appended_that_stay(self) -> Iterator[Record]:
         """All, but a fork that goes back behind its start gives up its parent's results."""
         fork, mark = self._fork, self.mark
-        is_behind = fork and self.kept < self._history.mark_numbers.get(fork.mark, 0)
-        for record in appended_in(self._history, self.kept):
+        is_behind = fork and self.kept < self.history.mark_numbers.get(fork.mark, 0)
+        for record in appended_in(self.history, self.kept):
             is_inherited = fork and is_behind and record.wall_time < fork.began
             if not is_inherited or (mark and mark.covers(record.axis, record.step)):
                 yield record
 
     def count_outdated(self) -> int:
         """The appended records that are about a checkpoint which is now abandoned."""
-        numbers, mark = self._history.mark_numbers, self.mark
-        if not (abandoned := [m for m in self._history.marks if numbers[m.id] > self.kept]):
+        numbers, mark = self.history.mark_numbers, self.mark
+        if not (abandoned := [m for m in self.history.marks if numbers[m.id] > self.kept]):
             return 0
         newest = abandoned[-1]
         return sum(
@@ -131,7 +131,7 @@ class Rewind:
 
     def loses_records(self) -> bool:
         """Whether anything is abandoned that a run which ended at the mark would not have."""
-        if self._base and self._base.id != self._history.marks[-1].id:
+        if self._base and self._base.id != self.history.marks[-1].id:
             return True
         watched = {s.name for s in self._stores if s.name in self._whole or not self._base}
         return any(True for _ in self._lost(watched or {ANYONE}))
@@ -146,7 +146,7 @@ class Rewind:
         expected: Counter[tuple[object, ...]] = Counter()
         for shape, record in chain(chain.from_iterable(late), streams.close_windows()):
             expected.update((name, *record[:3]) for name in shape.takers)
-        for shape, record in self._history.rows(self.kept):
+        for shape, record in self.history.rows(self.kept):
             if shape.appended or (self._is_unmarked and self._belongs(shape, record)):
                 continue
             for point in ((name, *record[:3]) for name in watched & shape.takers.keys()):
@@ -162,11 +162,11 @@ class Rewind:
 
     def _late_rows(self) -> Iterator[tuple[Shape, Record]]:
         if self.mark and not self._is_unmarked:
-            yield from self._history.late_for(self.mark)
+            yield from self.history.late_for(self.mark)
 
     def _fill(self, store: Taker, state: GateState) -> Iterator[Row]:
         """From the last mark that it was there for, or else from the start."""
-        history, section = self._history, gates_of(store.name)
+        history, section = self.history, gates_of(store.name)
         numbers = (history.mark_numbers[m.id] for m in history.marks if store.name in m.stores)
         since = max((number for number in numbers if number <= self.kept), default=0)
         if self._is_partly_filled(store.name, since):
@@ -184,31 +184,31 @@ class Rewind:
 
     def _is_partly_filled(self, store: str, since: int) -> bool:
         """Whether a replay or an import has left it some of what a fill would give it again."""
-        kept = self._history.until(self.kept)
+        kept = self.history.until(self.kept)
         return kept.start_of(store) > since or any(kept.records(store, lambda _: None, since))
 
     # A checkpoint that has no mark
 
     def _plan_unmarked(self, mark: Mark) -> None:
         took: set[str] = set()
-        for shape, record in self._history.rows(self.kept):
+        for shape, record in self.history.rows(self.kept):
             took.update(shape.takers)
             if self._belongs(shape, record):
                 gates.note_row(self._at_mark, shape, record)
         # A store is not whole if a replay has begun it anew since, or an import left it a hole.
-        restarted = {name for name, at in self._history.restarts.items() if at > self.kept}
-        self._whole = (took or self._whole) - restarted - self._history.incomplete
+        restarted = {name for name, at in self.history.restarts.items() if at > self.kept}
+        self._whole = (took or self._whole) - restarted - self.history.incomplete
         stores = tuple(store.name for store in self._stores)
         serial = self._base.serial + 1 if self._base else 1
         self.mark = replace(mark, id=uuid.uuid4().hex[:12], serial=serial, stores=stores, voters=())
 
     def _unmarked_rows(self) -> Iterator[tuple[Shape, Record]]:
-        rows = self._history.rows(self.kept) if self._is_unmarked else ()
+        rows = self.history.rows(self.kept) if self._is_unmarked else ()
         return (row for row in rows if self._belongs(*row))
 
     @cached_property
     def _appended_since(self) -> set[tuple[object, ...]]:
-        return {record[:4] for record in appended_in(self._history, self.kept)}
+        return {record[:4] for record in appended_in(self.history, self.kept)}
 
     def _belongs(self, shape: Shape, record: Record) -> bool:
         """It is judged by its step, or else by its time."""

@@ -1,5 +1,5 @@
 # @package _global_
-# For a workstation: every call in CSV, and means of 100 steps in TensorBoard.
+# For a workstation: every call in CSV, and in TensorBoard means of 100 train or update steps.
 defaults:
   - override /logger: [csv, tensorboard, console]
 
