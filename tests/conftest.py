@@ -71,6 +71,12 @@ def _own_directory(tmp_path, monkeypatch):
         run.close("interrupted")
 
 
+@pytest.fixture
+def no_waiting_for_the_disk(monkeypatch):
+    """For a test that opens hundreds of runs. A sync still fails on a file that is closed."""
+    monkeypatch.setattr(os, "fsync", os.fstat)
+
+
 @pytest.fixture(scope="session")
 def _mlflow_server(tmp_path_factory):
     server = MlflowServer(tmp_path_factory.mktemp("mlflow"))

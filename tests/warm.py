@@ -21,6 +21,7 @@ import runpy
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import types
@@ -118,6 +119,7 @@ def _ask(channel, order, streams):
 
 
 def _import(kind):
+    """Returns the temporary directories that the libraries have made."""
     # Taking the libraries apart is most of an exit. The last exit hook hides them from it.
     own, libraries = set(sys.modules), {}
     atexit.register(lambda: [sys.modules.pop(name, None) for name in libraries])
@@ -126,9 +128,11 @@ def _import(kind):
     for name in LIBRARIES[kind].split():
         importlib.import_module(name)
     libraries.update({name: sys.modules[name] for name in sys.modules.keys() - own})
+    folders = [one for one in gc.get_objects() if type(one) is tempfile.TemporaryDirectory]
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+    return folders
 
 
 def _serve(channel):
@@ -167,7 +171,7 @@ def _serve(channel):
     return order, streams
 
 
-def _become(order, streams):
+def _become(order, streams, folders):
     """Takes on what a new interpreter would have had. Returns the words after its options."""
     os.chdir(order["cwd"])
     added = dict(os.environ.items() - _environment.items())  # by the libraries, on import
@@ -191,6 +195,9 @@ def _become(order, streams):
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
 
+    for folder in folders:  # W&B's, which the first fork to end would take from all the others
+        folder.cleanup()
+        folder.__init__()
     # With the template's random state, a resume that restores none could look exact.
     for name in {"numpy.random", "torch"} & sys.modules.keys():
         sys.modules[name].seed()
@@ -211,5 +218,5 @@ def _run(words):
 
 
 if __name__ == "__main__":
-    _import(sys.argv[1])
-    _run(_become(*_serve(socket.socket(fileno=int(sys.argv[2])))))
+    _folders = _import(sys.argv[1])
+    _run(_become(*_serve(socket.socket(fileno=int(sys.argv[2]))), _folders))

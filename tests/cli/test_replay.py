@@ -179,6 +179,7 @@ def test_a_teams_own_store(cli, monkeypatch):
     assert len((run / "ours/records.jsonl").read_text().splitlines()) == 20
 
 
+@pytest.mark.warm("services", nested=True)
 def test_mlflow_gets_each_point_once(cli):
     run = train("csv")
     for _ in range(2):

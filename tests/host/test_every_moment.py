@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import os
 import sys
 from functools import partial
 
@@ -12,10 +11,7 @@ from support import points
 
 from composable_logs.readers.stored import StoredRun
 
-
-@pytest.fixture(autouse=True)
-def _no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
+pytestmark = pytest.mark.usefixtures("no_waiting_for_the_disk")
 
 
 def opened(moment):

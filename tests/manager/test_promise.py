@@ -211,6 +211,7 @@ class World:
 
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.usefixtures("no_waiting_for_the_disk")
 @settings(
     max_examples=int(os.environ.get("MODEL_EXAMPLES", 150)),
     derandomize=True,

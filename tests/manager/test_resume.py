@@ -203,6 +203,7 @@ def test_backends_may_be_swapped_outright():
 
 @pytest.mark.parametrize("source", STORES)
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.usefixtures("no_waiting_for_the_disk")
 def test_a_file_cut_at_any_byte(source, tmp_path):
     sibling = "csv" if source == "jsonl" else "jsonl"
     log = manager(source, sibling, root_dir="original")
@@ -247,6 +248,7 @@ def test_a_cut_bookkeeping_file(name, tmp_path):
         assert points(finish("csv", resume=run), "csv") == {"train/r": curve(kept)}
 
 
+@pytest.mark.usefixtures("no_waiting_for_the_disk")
 def test_a_kill_at_any_file_operation_of_a_rewind_or_a_save(tmp_path):
     """A real `os._exit` before each sync, rename and unlink in turn, while a store is filled."""
     original = killed("csv", "tensorboard", root_dir="original")

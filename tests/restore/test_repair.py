@@ -97,6 +97,7 @@ def test_one_flipped_bit_is_rebuilt_and_nothing_is_deleted(kind):
 
 
 @pytest.mark.filterwarnings("ignore::composable_logs.LoggingWarning")
+@pytest.mark.usefixtures("no_waiting_for_the_disk")
 def test_damage_to_any_entry_of_the_journal_is_mended_from_the_backends(tmp_path):
     crash(train(manager(root_dir="original"), 8, -1))
     crash(log := train(manager(root_dir="original"), 18))
@@ -138,6 +139,7 @@ def test_a_deleted_segment_costs_no_checkpoint(lost):
     assert everything(log.run_dir) == everything(finished(root_dir="unbroken"))
 
 
+@pytest.mark.usefixtures("no_waiting_for_the_disk")
 def test_a_kill_at_any_file_operation_of_the_import_of_format_1(tmp_path):
     def resume(run):
         children = {kind: store() for kind, store in STORES.items()}

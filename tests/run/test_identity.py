@@ -92,6 +92,7 @@ VALUES = st.one_of(
 )
 
 
+@pytest.mark.usefixtures("no_waiting_for_the_disk")
 @settings(
     max_examples=250, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )

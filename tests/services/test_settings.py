@@ -92,6 +92,7 @@ def test_a_uri_is_written_without_credentials_and_the_environment_restores_them(
     assert tracking_uri.restored("http://other") == "http://other"
 
 
+@pytest.mark.warm("services")
 def test_credentials_reach_the_server_and_nothing_of_ours(monkeypatch, capsys):
     logins = []
 

@@ -25,6 +25,7 @@ def fetch(address, path, question=None, method=None, **headers):
     return response.status, response.read().decode()
 
 
+@pytest.mark.warm(None)
 def test_it_answers_only_on_loopback_and_to_its_own_page(viewer):
     make_sweep(seeds=[0])
     address = viewer()
