@@ -50,7 +50,21 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("early"))
+    """The longest first. Then those that fork the trainers, so that one worker imports them."""
+
+    def place(item):
+        kind = item.get_closest_marker("warm", pytest.mark.warm(None)).args[0]
+        return not item.get_closest_marker("early"), kind != "trainers"
+
+    items.sort(key=place)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """A test that allows no warning must not fail for a file that an earlier one left open."""
+    if any("error" in mark.args for mark in item.iter_markers("filterwarnings")):
+        gc.collect()
+    return (yield)
 
 
 @pytest.fixture(autouse=True)

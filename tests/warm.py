@@ -53,7 +53,7 @@ _environment = dict(os.environ)
 
 def starter(kind, nested=False):
     """What takes the place of `Popen._execute_child`."""
-    return _starter(lambda: _template(kind)[1], nested)
+    return _starter(_template(kind)[1], nested) if sys.platform == "linux" else _cold_start
 
 
 def _starter(channel, nested):
@@ -68,7 +68,7 @@ def _starter(channel, nested):
         order |= {"new_session": how[-2], "group": how[-1], "nested": nested}
         streams = [own if fd == -1 else fd for own, fd in enumerate([stdin, stdout, stderr])]
         with turns:
-            popen.pid = _ask(channel(), order, streams)
+            popen.pid = _ask(channel, order, streams)
         popen._child_created = True
         return popen._close_pipe_fds(*how[9:15])
 
@@ -77,7 +77,7 @@ def _starter(channel, nested):
 
 def _can_fork(command, env):
     """Whether nothing is asked for that only takes effect as an interpreter starts."""
-    if sys.platform != "linux" or command[0] != sys.executable:
+    if command[0] != sys.executable:
         return False
     changed = {name for name, _ in env.items() ^ _environment.items()}
     changed -= {"PYTHONPATH", "PYTHONUNBUFFERED"}
@@ -101,7 +101,9 @@ def _template(kind):
     env = {name: value for name, value in _environment.items() if name != "PYTHONPATH"}
     how = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "cwd": "/", "env": env}
     with theirs:
-        return subprocess.Popen(command, pass_fds=[theirs.fileno()], **how), ours
+        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], **how)
+    assert ours.recv(20) == b"ready", f"the libraries of {kind!r} cannot be imported"
+    return process, ours
 
 
 def _ask(channel, order, streams):
@@ -167,7 +169,7 @@ def _serve(channel):
                 os.close(descriptor)
             return _serve(theirs)
         theirs.close()
-        subprocess.Popen._execute_child = _starter(lambda: ours, nested=False)
+        subprocess.Popen._execute_child = _starter(ours, nested=False)
     return order, streams
 
 
@@ -218,5 +220,6 @@ def _run(words):
 
 
 if __name__ == "__main__":
-    _folders = _import(sys.argv[1])
-    _run(_become(*_serve(socket.socket(fileno=int(sys.argv[2]))), _folders))
+    _folders, _channel = _import(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+    _channel.send(b"ready")
+    _run(_become(*_serve(_channel), _folders))

@@ -16,10 +16,9 @@ import composable_logs as cl
 from composable_logs.integrations.sb3 import SB3Checkpoint
 from composable_logs.integrations.torch import Checkpointer
 
-pytestmark = pytest.mark.warm("trainers")
-
 
 @pytest.mark.parametrize("name", SHORT)
+@pytest.mark.warm("trainers")
 def test_an_example_goes_on_from_another_disk(cloud, tmp_path, name):
     overrides, series, at = SHORT[name]
     support.write(tmp_path / "team/preset/lab.yaml", PRESET)

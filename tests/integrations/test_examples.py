@@ -10,8 +10,6 @@ import warm
 
 import composable_logs as cl
 
-pytestmark = pytest.mark.warm("trainers")
-
 EXAMPLES = support.ROOT / "examples"
 #: For each example: overrides that shorten it, the series to follow, and the step to die at.
 SHORT = {
@@ -75,6 +73,7 @@ def test_a_finished_example_is_left_alone_until_it_gets_more_epochs(name):
 
 
 @pytest.mark.early
+@pytest.mark.warm("trainers")
 def test_one_preset_drives_all_examples_through_a_kill_and_runs_lists_them(steps):
     support.write("team/preset/lab.yaml", PRESET)
     env = {"PYTHONPATH": str(support.write("team/killer.py", KILLER).parent)}

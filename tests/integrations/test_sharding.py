@@ -237,7 +237,6 @@ def test_a_damaged_checkpoint_is_an_error_and_runs_no_code(launch):
     assert not Path("harm").exists()
 
 
-@pytest.mark.warm("trainers")
 def test_a_released_checkpoint_with_only_rank_0s_part_is_refused(launch):
     launch("save_as_released")
     only = {"epochs": 1, "restoring": {"only": ["model"]}, "check": False}

@@ -154,6 +154,7 @@ def test_a_kill_at_any_file_operation_of_the_import_of_format_1(tmp_path):
         return Path(shutil.copytree(support.ROOT / "tests/fixtures/format-1", tmp_path / name))
 
     resume(twin := copy("twin")).close()
+    expected = repr(everything(twin)[0])
     for countdown in range(1000):
         run = copy(f"copy{countdown}")
         if not (pid := os.fork()):
@@ -168,7 +169,7 @@ def test_a_kill_at_any_file_operation_of_the_import_of_format_1(tmp_path):
         exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         assert points(run)["train/r"][:10] == [(step, step / 4) for step in range(1, 11)]
         resume(run).close()
-        assert repr(everything(run)[0]) == repr(everything(twin)[0]), countdown
+        assert repr(everything(run)[0]) == expected, countdown
         if not exit_code:
             break
     assert 30 < countdown < 999

@@ -9,6 +9,15 @@ from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=60_000)
 
+#: The first line is the address bar's, which costs each new window a second. This list takes the
+#: place of Playwright's, so the rest repeats what that has against traffic and races.
+FEATURES_OFF = """
+    WebUIOmniboxPopup WebUIOmniboxAimPopup
+    AimEnabled LensOverlay MediaRouter NetworkTimeServiceQuerying OptimizationHints
+    PreconnectToSearch HttpsUpgrades HttpsFirstBalancedModeAutoEnable
+    AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose PaintHolding
+"""
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -20,6 +29,7 @@ def browser():
         "--disable-background-networking",
         "--disable-component-update",
         "--no-proxy-server",
+        f"--disable-features={','.join(FEATURES_OFF.split())}",
     ]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)
