@@ -52,9 +52,9 @@ class Cloud:
         return sorted(key.removeprefix(prefix) for key in found if key)
 
     def read(self, key, name="run"):
-        return self.client.get_object(Bucket=self.bucket, Key=f"team/logs/{name}/{key}")[
-            "Body"
-        ].read()
+        with self.gateway.turns:  # moto fails to read an object that is being replaced
+            stored = self.client.get_object(Bucket=self.bucket, Key=f"team/logs/{name}/{key}")
+            return stored["Body"].read()
 
     def write(self, key, data, name="run"):
         self.client.put_object(Bucket=self.bucket, Key=f"team/logs/{name}/{key}", Body=data)

@@ -79,7 +79,7 @@ class Trial:
         client, found = self.server.client, {}
         listed = client.list_objects_v2(Bucket=self.bucket, Prefix="logs/", Delimiter="/")
         for folder in (one["Prefix"] for one in listed.get("CommonPrefixes", ())):
-            with suppress(client.exceptions.NoSuchKey):
+            with self.gateway.turns, suppress(client.exceptions.NoSuchKey):
                 stored = client.get_object(Bucket=self.bucket, Key=f"{folder}run.json")
                 found[folder] = json.load(stored["Body"])
         return {folder: head for folder, head in found.items() if "id" in head}
