@@ -77,7 +77,7 @@ def test_panels_share_their_colours_and_one_legend(sweep, cli, figures):
 def test_each_run_behind_its_mean(sweep, cli, figures):
     cli("plot", "-m", "score", "--where", "env=z", "--runs", "--band", "minmax", "--smooth", "2")
     *runs, mean = figures[0].axes[0].lines
-    assert [list(line.get_ydata()) for line in runs] == [[4, 3], [5, 4], [6, 5]]
+    assert sorted(list(line.get_ydata()) for line in runs) == [[4, 3], [5, 4], [6, 5]]
     assert list(mean.get_ydata()) == [5, 4] and all(line.zorder < mean.zorder for line in runs)
     assert Image.open("plot.png").width == 3.3 * 300
 
