@@ -17,8 +17,9 @@ from composable_logs.run.redact import Redactor
 from composable_logs.run.run import Run
 from composable_logs.run.settings import RunSettings
 
-#: The commit takes a few milliseconds, and is worth having if the job dies at once.
-_COMMIT_SECS = 0.3
+#: Opening waits for the commit, which is worth having if the job dies at once, and for the
+#: packages. Their list takes milliseconds, but seconds beside a loop that holds the GIL.
+_OPENING_SECS = 0.3
 
 
 class Provenance:
@@ -31,9 +32,10 @@ class Provenance:
         self._packages = ""
         self._redirection = self._capture_output() if settings.capture_output else None
         self._worker = Worker("provenance", lambda: None, None)
-        commit = self._worker.submit(partial(self._quietly, self._find_commit))
-        self._last: Job = self._worker.submit(partial(self._quietly, self._find_changes))
-        commit.wait(_COMMIT_SECS)
+        self._submit(self._find_commit)
+        packages = self._submit(self._list_packages)
+        self._last = self._submit(self._find_changes)
+        packages.wait(_OPENING_SECS)
 
     def keep(self) -> None:
         """The attempt has become part of the run's history, and is more than a look at it."""
@@ -41,7 +43,7 @@ class Provenance:
         if settings.tags or settings.note:
             self._quietly(self._store_tags)
         if settings.record_code:
-            self._last = self._worker.submit(partial(self._quietly, self._store_code))
+            self._last = self._submit(self._store_code)
 
     @property
     def is_done(self) -> bool:
@@ -74,9 +76,12 @@ class Provenance:
         if self._number == 1:
             self._run.manifest.git_commit = found.commit
 
+    def _list_packages(self) -> None:
+        if self._settings.record_code:
+            self._packages = code.requirements()
+
     def _find_changes(self) -> None:
         run, wanted, found = self._run, self._settings.record_code, self._code
-        self._packages = code.requirements() if wanted else ""
         if found is None:
             self._run_json.change(partial(run.attempt.update, git_dirty=None))
             return
@@ -129,6 +134,9 @@ class Provenance:
         secrets, path = self._settings.secrets, str(self._run.dir / output_log.FILE_NAME)
         keys = {"secret_keys": secrets.secret_keys, "public_keys": secrets.public_keys}
         return json.dumps({"path": path, "values": secrets.known_values(), **keys}).encode()
+
+    def _submit(self, action: Callable[[], None]) -> Job:
+        return self._worker.submit(partial(self._quietly, action))
 
     def _quietly(self, action: Callable[[], None]) -> None:
         try:

@@ -210,7 +210,7 @@ class Pipeline:
         if type(step) is not int or [*data] != quick.keys:
             return False
         if quick.nesting is None:
-            if tuple(map(type, values)) != quick.kinds:
+            if [*map(type, values)] != quick.kinds:
                 return False
         elif (values := quick.nesting.numbers_among(values)) is None:
             return False

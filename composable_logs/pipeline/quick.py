@@ -17,7 +17,7 @@ class Nesting(NamedTuple):
 
     #: The place of each dict, with its keys.
     dicts: list[tuple[int, list[str]]]
-    kinds: tuple[type, ...]
+    kinds: list[type]
     #: The places of the arrays, which no child takes, and of the record's values.
     arrays: list[int]
     numbers: list[int]
@@ -43,7 +43,7 @@ class Nesting(NamedTuple):
                 return None
         if numbers.keys() != set(names):
             return None
-        kinds = tuple(type(value) for _, _, value in entries)
+        kinds = [type(value) for _, _, value in entries]
         return cls(dicts, kinds, arrays, [numbers[name] for name in names], scoped)
 
     def numbers_among(self, values: list[Any]) -> list[Any] | None:
@@ -53,7 +53,7 @@ class Nesting(NamedTuple):
             if type(inner := values[place]) is not dict or [*inner] != keys:
                 return None
             values += inner.values()
-        if tuple(map(type, values)) != kinds:
+        if [*map(type, values)] != kinds:
             return None
         for place in arrays:
             if not is_array(values[place], scoped):
@@ -70,5 +70,5 @@ class Quick:
         self, shape: Shape, lanes: int, example: dict[str, Any], nesting: Nesting | None = None
     ) -> None:
         self.shape, self.lanes, self.nesting = shape, lanes, nesting
-        self.keys, self.kinds = [*example], tuple(map(type, example.values()))
+        self.keys, self.kinds = [*example], [*map(type, example.values())]
         self.pack, self.weight = shape.packer.pack, 1 / shape.rows_per_block
