@@ -31,9 +31,9 @@ class Stragglers:
         return sorted(filter(None, self.names - again)) if None in again else []
 
     def _names_in(self, history: History) -> Iterator[str | None]:
-        """At the step, after the mark. None ends them if the run has a later step."""
+        """Of the calls at the step, after the mark. None ends them if the run has a later step."""
         for shape, record in history.rows(self._kept, on_damage=lambda _: None):
-            if shape.axis == DEFAULT_AXIS and not shape.appended and not shape.reduced:
+            if shape.axis == DEFAULT_AXIS and not shape.appended and shape.origin is None:
                 if record.step > self.step:
                     yield None
                     return

@@ -47,6 +47,13 @@ def test_one_that_survives_or_is_logged_again_is_not(order):
     assert len(support.points(train(order))["test/acc"]) == 4
 
 
+@pytest.mark.filterwarnings("error")
+def test_nor_is_the_copy_that_a_replay_has_made():
+    run = train("before", epochs=2)
+    support.python("-m", "composable_logs.cli", "replay", run, "--to", "jsonl")
+    assert len(support.points(train("before"))["test/acc"]) == 4
+
+
 def test_a_checkpoint_that_is_gone_leads_to_one_that_is_left():
     log = support.manager("csv", resume=True)
     for epoch in (1, 2, 3):
