@@ -14,7 +14,7 @@ from composable_logs.core.record import Record, Value, as_step, new_record
 from composable_logs.core.text import as_text
 from composable_logs.journal.rows import Row, Shape, part_of, row_of
 from composable_logs.pipeline.lanes import Writing
-from composable_logs.pipeline.quick import Nesting, Quick
+from composable_logs.pipeline.quick import Quick, compiled_packer, flat_packer
 from composable_logs.pipeline.reading import values_for
 from composable_logs.pipeline.shapes import Layout
 from composable_logs.pipeline.stream import Stream
@@ -131,10 +131,11 @@ class Pipeline:
         """`flat` is the quick way for the record that every lane has just made of `data`."""
         if len(stream.nested) > _MOST_NESTINGS:
             stream.nested.clear()
-        nesting = Nesting.of(data, flat.shape.names, scoped=is_scoped(stream.gate))
-        if nesting and nesting.arrays and any(lane.takes_arrays for lane in stream.lanes):
-            nesting = None  # these could not be read, and the next ones may be
-        stream.nested[form] = nesting and Quick(flat.shape, flat.lanes, data, nesting)
+        # Where a lane takes arrays, these could not be read, and the next ones may be.
+        skips_arrays = not any(lane.takes_arrays for lane in stream.lanes)
+        scoped = is_scoped(stream.gate)
+        pack = compiled_packer(flat.shape, data, skips_arrays=skips_arrays, scoped=scoped)
+        stream.nested[form] = Quick(flat.shape, flat.lanes, pack) if pack else None
 
     def take_carefully(
         self, stream: Stream, data: Any, step: int, as_of: int | None = None
@@ -206,30 +207,23 @@ class Pipeline:
 
         It needs no lock: whatever must not meet a call first raises `careful_until`.
         """
-        values: Any = [*data.values()]
-        if type(step) is not int or [*data] != quick.keys:
-            return False
-        if quick.nesting is None:
-            if [*map(type, values)] != quick.kinds:
-                return False
-        elif (values := quick.nesting.numbers_among(values)) is None:
-            return False
-        shape, outlet = quick.shape, self._outlet
         try:
-            row = shape, quick.pack(step, time.time(), *values), ()
+            if type(step) is not int or (packed := quick.pack(data, step)) is None:
+                return False
         except struct.error:  # an integer beyond 64 bits
             return False
+        shape, outlet = quick.shape, self._outlet
         if not (
             stream.in_step and stream.careful_until < step > stream.top and step >= stream.high
         ):
             return False
         stream.state = step, step, shape.names, None, (step,) * quick.lanes
         stream.top, stream.high = step, step + stream.interval
-        outlet.waiting.append(row)
+        outlet.waiting.append((shape, packed, ()))
         outlet.room -= quick.weight
         if outlet.direct or outlet.room <= 0:
             if outlet.direct:
-                numbers = shape.packer.unpack(row[1])  # as Python's own
+                numbers = shape.packer.unpack(packed)  # as Python's own
                 fields = stream.scope, stream.axis, *numbers[:2], shape.names, numbers[2:]
                 self._hand_over(shape, new_record(fields))
             if outlet.room <= 0:
@@ -256,7 +250,8 @@ class Pipeline:
         elif in_step and layout.is_plain and not layout.quick[stream]:
             everyone = tuple((lane, None) for lane in stream.lanes)
             shape = layout.call_shape(stream, everyone, False, None)[0]
-            layout.quick[stream] = Quick(shape, len(stream.lanes), dict(record.items()))
+            pack = flat_packer(shape, dict(record.items()))
+            layout.quick[stream] = Quick(shape, len(stream.lanes), pack)
         for delivery in made if outlet.direct else ():
             self._hand_over(*delivery)
         if made and late:

@@ -78,6 +78,16 @@ def test_a_payload_that_changes_is_stored_as_if_each_call_were_the_first(call):
     assert stored(call, payloads) == stored(call, map(OrderedDict, payloads))
 
 
+@pytest.mark.parametrize("width", [3, 600])
+def test_flat_payloads_of_any_width_and_keys_that_look_like_code(width):
+    names = ["data_0", "'); raise SystemExit #\n", "step", *(f"m{i}" for i in range(3, width))]
+    usual = dict.fromkeys(names, 0.5)
+    changes = usual | {"step": 2}, dict(reversed(usual.items())), usual | {"more": {}}
+    payloads = [one for change in changes for one in (*[usual] * 5, change)]
+    found = stored("log", payloads)
+    assert found == stored("log", map(OrderedDict, payloads)) and len(found[0]) == 18
+
+
 def test_nested_payloads_that_take_turns_are_not_read_value_by_value(monkeypatch):
     read, flatten = [], reading.flatten
     monkeypatch.setattr(reading, "flatten", lambda data: read.append(data) or flatten(data))
