@@ -79,7 +79,7 @@ class Scalars:
     def frames(self, columns: NumberColumns) -> bytes:
         """What `frame` gives for each of many records. No step is negative."""
         with np.errstate(over="ignore"):  # a number beyond float32 becomes infinite
-            values = np.stack([column.astype("<f8") for column in columns.values], 1).astype("<f4")
+            values = np.array(columns.values, "<f8").astype("<f4").T
         step_sizes = 1 + np.searchsorted(_VARINT_LIMITS, columns.steps, "right")
         ends = [0, *(np.flatnonzero(np.diff(step_sizes)) + 1).tolist(), len(step_sizes)]
         return b"".join(
@@ -102,8 +102,8 @@ class Scalars:
         for i, prefix in enumerate(self._prefixes):
             at += len(prefix) + 4
             frames[:, at - 4 : at].view("<f4")[:, 0] = values[:, i]
-        events = np.ascontiguousarray(frames[:, 12:-4]).view(f"V{len(blank) - 16}")
-        crcs = np.fromiter(map(crc32c, events.ravel().tolist()), "<u4", len(steps))
+        events = frames[:, 12:-4].view(f"V{len(blank) - 16}")
+        crcs = np.fromiter(map(crc32c, events[:, 0].tolist()), "<u4", len(steps))
         frames[:, -4:].view("<u4")[:, 0] = (crcs >> 15 | crcs << 17) + np.uint32(_MASK)
         return frames.tobytes()
 

@@ -16,6 +16,8 @@ from composable_logs.loggers import summary_writers
 from composable_logs.loggers.file_store import Chunks, FileStore
 from composable_logs.readers.tensorboard import NAMES_FILE, TensorboardReader
 
+_MOST_LAYOUTS = 1024
+
 
 class TensorboardLogger(FileStore):
     """Scalars, as float32, with every kind of media, and the params in the HParams tab.
@@ -89,8 +91,11 @@ class TensorboardLogger(FileStore):
         if columns.steps.min() < 0:
             return {}
         file, frames = self._begin()
-        scope, axis, names = columns[:3]
-        layout = events.Scalars([self._tag(scope, axis, name, 0) for name in names])
+        scope, axis, names = key = columns[:3]
+        if (layout := self._layouts.get(key)) is None:
+            layout = events.Scalars([self._tag(scope, axis, name, 0) for name in names])
+            if len(self._layouts) < _MOST_LAYOUTS:
+                self._layouts[key] = layout
         data = b"".join([*frames, layout.frames(columns)])
         return {file: (data, len(frames) + len(columns.steps))}
 
@@ -103,7 +108,7 @@ class TensorboardLogger(FileStore):
             except (KeyError, struct.error, OverflowError):
                 tags = [self._tag(scope, axis, name, value) for name, value in record.items()]
                 frames.append(events.values_frame(wall_time, step, zip(tags, values, strict=True)))
-                if names and NUMBERS.issuperset(map(type, values)) and len(layouts) < 1024:
+                if names and NUMBERS.issuperset(map(type, values)) and len(layouts) < _MOST_LAYOUTS:
                     layouts[scope, axis, names] = events.Scalars(tags)
         return {file: (b"".join(frames), len(frames))}
 
