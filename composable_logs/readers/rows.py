@@ -73,21 +73,37 @@ def read_numbers(
             rows = len(skeleton) // width
             if block[-1] != 10 or skeleton != (b"," * (width - 1) + b"\n") * rows:
                 return None
-            text = block.replace(b"\n", b",")
-            flat = _parsed(text) or _parsed(
-                text.replace(b",,", b",null,").replace(b",,", b",null,")
-            )
-            if flat is None:
+            if not (read := _numbers_in(block.replace(b"\n", b","), width, step_column)):
                 return None
-            steps.append(np.array(flat[step_column:-1:width]))
-            if steps[-1].dtype != np.int64:
-                return None
-            try:  # twice as fast as numpy's own conversion
-                numbers = np.frombuffer(struct.pack(f"{len(flat)}d", *flat))
-            except struct.error:  # a gap
-                numbers = np.array(flat, np.float64)
-            blocks.append(numbers[:-1].reshape(rows, width).T)
+            steps.append(read[0])
+            blocks.append(read[1].reshape(rows, width).T)
     return np.concatenate(steps), np.concatenate(blocks, axis=1)
+
+
+def _numbers_in(
+    cells: bytes, width: int, step_column: int
+) -> tuple[NDArray[np.int64], NDArray[np.float64]] | None:
+    """The steps, and every number, of cells that each end in a comma."""
+    if flat := _parsed(cells):
+        steps, numbers = flat[step_column:-1:width], _as_floats(flat)
+    else:  # only the filled cells are parsed: with many rare metrics, nearly all are empty
+        text = np.frombuffer(cells, np.uint8)
+        is_comma = text == ord(",")
+        ends_a_gap = is_comma & np.roll(is_comma, 1)
+        is_filled = ~ends_a_gap[is_comma]
+        flat = _parsed(text[~ends_a_gap].tobytes())
+        if not flat or not is_filled[step_column::width].all():
+            return None
+        places = np.flatnonzero(is_filled)
+        steps = [flat[i] for i in np.flatnonzero(places % width == step_column).tolist()]
+        numbers = np.full(len(is_filled), np.nan)
+        numbers[places] = _as_floats(flat)
+    return (found, numbers) if (found := np.array(steps)).dtype == np.int64 else None
+
+
+def _as_floats(flat: list[float]) -> NDArray[np.float64]:
+    """Without the 0 that `_parsed` adds. It is twice as fast as numpy's own conversion."""
+    return np.frombuffer(struct.pack(f"{len(flat)}d", *flat))[:-1]
 
 
 def number_row(row: bytes, width: int, step_column: int) -> list[Any] | None:
@@ -100,9 +116,9 @@ def number_row(row: bytes, width: int, step_column: int) -> list[Any] | None:
     return numbers[:-1] if exact else None
 
 
-def _parsed(cells: bytes) -> list[float | None] | None:
+def _parsed(cells: bytes) -> list[float] | None:
     try:
-        numbers: list[float | None] = orjson.loads(b"[%b0]" % cells)
+        numbers: list[float] = orjson.loads(b"[%b0]" % cells)
     except orjson.JSONDecodeError:
         return None
     return numbers

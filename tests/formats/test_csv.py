@@ -113,3 +113,19 @@ def test_5000_names_keep_no_file_open():
         assert len(os.listdir("/dev/fd")) <= before + 1
     for source in support.STORES:
         assert len(cl.load_run(log.run_dir, source).metrics) == 10_000
+
+
+@pytest.mark.parametrize("source", ["csv", "pandas"])
+def test_empty_cells_anywhere_in_a_row_leave_the_others_in_their_columns(source):
+    names = ["a", "b", "c", "d"]
+    records = [{n: s + i / 8 for i, n in enumerate(names) if s >> i & 1} for s in range(1, 40)]
+    with support.manager(source) as log:
+        for step, record in enumerate(records, 2**60):
+            log.log(record, step)
+    expected = {n: [(s, r[n]) for s, r in enumerate(records, 2**60) if n in r] for n in names}
+    assert support.points(log.run_dir, source) == expected
+
+    (file,) = (log.run_dir / source).glob("*.csv")
+    file.write_text(file.read_text().replace(f"{2**60 + 4},", ","))
+    with pytest.raises(cl.LoggingError, match="row 6: the step ''"):
+        support.points(log.run_dir, source)
