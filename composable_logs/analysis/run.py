@@ -121,9 +121,16 @@ class LoadedRun:
         """Text, images, histograms, videos, audio and tables, in the columns of `metrics`.
 
         Unless a source was named, they come from a child that can hold them all, if there is one.
+        A text of which `source` has more comes from that.
         """
-        same = self._media_source == self.source
-        return self._frame(self._all_series if same else self._series(self._media_source), object)
+        if self._media_source == self.source:
+            return self._frame(self._all_series, object)
+        found = _media_among(self._series(self._media_source))
+        for key, own in _media_among(self._all_series).items():
+            held = found[key].values if key in found else ()
+            if len(own.values) > len(held) and all(isinstance(value, str) for value in held):
+                found[key] = own
+        return self._frame([(key[0], series) for key, series in found.items()], object)
 
     def _series(self, source: str | None) -> list[tuple[int, Series]]:
         """Each series with its rank."""
@@ -173,6 +180,11 @@ def loaded(entry: Entry, source: str | None, aliases: Aliases) -> LoadedRun:
     if isinstance(entry.origin, ExternalRun):
         return LoadedExternalRun(entry.origin, source, aliases)
     return LoadedRun(entry.path, source, aliases)
+
+
+def _media_among(found: list[tuple[int, Series]]) -> dict[tuple[int, str, str, str], Series]:
+    """By rank, scope, axis and name."""
+    return {(rank, *one[:3]): one for rank, one in found if one.values.dtype == object}
 
 
 def long_frame(series: Sequence[Series], dtype: type = np.float64) -> pd.DataFrame:

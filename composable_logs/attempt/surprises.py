@@ -28,9 +28,15 @@ def surprises(run: Run, rewind: Rewind, *, consulted: bool) -> Iterator[str]:
         )
     if outdated := rewind.count_outdated():
         yield (
-            f"the run keeps {counted(outdated, 'record')} that scripts have appended, about "
-            "checkpoints which it now abandons. They will stand beside the results of the new "
+            f"the run keeps {counted(outdated, 'record')} that scripts have appended. Any that "
+            "are about checkpoints which it now abandons will stand beside the results of the new "
             "ones. To keep the two apart, use logging.fork_from"
+        )
+    for child in rewind.dropped_windows():
+        yield (
+            f"{child!r} had a reducer at the checkpoint, and has none now. What it had gathered "
+            "since its last record is not written. To keep that, resume with the earlier "
+            "logging.reduce"
         )
     if mark and not consulted:
         yield (

@@ -129,6 +129,12 @@ class Rewind:
             for r in self._appended_that_stay()
         )
 
+    def dropped_windows(self) -> list[str]:
+        """The children that had values in a reducer at the mark, and now have no reducer."""
+        plain = (taker.name for taker in self._takers if taker.options["reduce"] == "last")
+        gates = {name: self._at_mark.get(gates_of(name), {}).values() for name in plain}
+        return [name for name, own in gates.items() if any(gate.get("window") for gate in own)]
+
     def loses_records(self) -> bool:
         """Whether anything is abandoned that a run which ended at the mark would not have."""
         if self._base and self._base.id != self.history.marks[-1].id:

@@ -82,3 +82,34 @@ def test_an_image_of_floats_up_to_255_is_not_clipped_in_silence():
         assert cl.Image(np.arange(64.0).reshape(8, 8) * 4).png
     with warnings.catch_warnings(action="error"):
         assert cl.Image(np.linspace(-2.5, 2.5, 64).reshape(8, 8)).png
+
+
+def go_on(until, *kinds, **options):
+    with support.manager(*kinds, resume=True, **options) as log:
+        for step in range(log.restore_data()[1] + 1, until + 1):
+            log.log({"x": 1.0, "text": f"at {step}"}, step)
+            if step == 3 and "tensorboard" in kinds:
+                log.log({"view": cl.Image(np.zeros((2, 2)))}, step)
+            if step % 10 == 0:
+                log.save_data(step // 10, step, step)
+    return log.run_dir
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot hold")
+@pytest.mark.parametrize("images", ["replayed", "dropped"])
+def test_text_is_read_whole_though_the_child_that_holds_images_has_stopped(images):
+    run = go_on(20, "csv", *["tensorboard"] * (images == "dropped"))
+    if images == "replayed":
+        support.python("-m", "composable_logs.cli", "replay", run, "--to", "jsonl")
+    media = cl.load_run(go_on(40, "csv")).media
+    assert media.query("name == 'text'").value.tolist() == [f"at {s}" for s in range(1, 41)]
+    assert media.query("name == 'view'").step.tolist() == [3] * (images == "dropped")
+
+
+def test_a_window_is_not_dropped_in_silence_when_its_reducer_is_turned_off():
+    go_on(20, "csv", interval=7, reduce="sum")
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        assert cl.load_run(go_on(30, "csv", interval=7, reduce="sum")).metrics.value.sum() == 30
+        assert not [one for one in seen if "had a reducer" in str(one.message)]
+    with pytest.warns(cl.LoggingWarning, match="'csv' had a reducer at the checkpoint"):
+        go_on(40, "csv")
