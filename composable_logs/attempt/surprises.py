@@ -35,8 +35,8 @@ def surprises(run: Run, rewind: Rewind, *, consulted: bool) -> Iterator[str]:
     for child in rewind.dropped_windows():
         yield (
             f"{child!r} had a reducer at the checkpoint, and has none now. What it had gathered "
-            "since its last record is not written. To keep that, resume with the earlier "
-            "logging.reduce"
+            "since its last record is not written. To keep that, go on from this checkpoint with "
+            "the earlier logging.reduce"
         )
     if mark and not consulted:
         yield (
