@@ -200,7 +200,9 @@ def test_a_stored_run_of_each_format_forks_as_it_resumes(name):
     )
     found = []
     for options in ({"fork_from": parent}, {"resume": twin, "restore_from": "latest"}):
-        with manager(*kinds, **options) as log:
+        # Each of these runs has an open window, and goes on with no reducer.
+        dropped = pytest.warns(cl.LoggingWarning, match="had a reducer at the checkpoint")
+        with dropped, manager(*kinds, **options) as log:
             counters = log.restore_data()
             log.log_train_data({"new": 1.0}, counters[1] + 1)
         found.append(repr([counters, *(sorted(points(log.run_dir, k).items()) for k in kinds)]))
