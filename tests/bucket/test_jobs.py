@@ -33,7 +33,10 @@ JOB = f"""
     with support.manager("csv", **options | json.loads(sys.argv[1])) as log:
         print("from", cloud.train(log, first := int(sys.argv[2]), save))
         nodes.wait_for(os.environ.get("WAIT", "."))
+        if "IN_TURN" in os.environ and os.environ["RANK"] != "0":
+            nodes.wait_for("trained")
         cloud.train_on(log, first + 1, int(os.environ.get("THEN", 0)), save)
+        open("trained", "w").close()
 """
 TORCH = {"WORLD_SIZE": 2, "MASTER_ADDR": "node0", "MASTER_PORT": 29500}
 
@@ -122,7 +125,8 @@ def test_ranks_are_lost_and_go_on_elsewhere(cloud, job, ranks, nodes, env):
         process.until("from")
     for process in first:
         process.kill()
-    second = launch(20, "2", WAIT="go", THEN=40)
+    # On a shared disk, a rank that is ahead of rank 0's mark would send rank 0's file as its own.
+    second = launch(20, "2", WAIT="go", THEN=40, **{"IN_TURN": 1} if nodes == "aa" else {})
     assert [process.until("from") for process in second] == ["20", "20"]
     Path("go").touch()
     for process in second:
