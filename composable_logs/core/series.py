@@ -96,17 +96,17 @@ def joined(pieces: Pieces) -> list[Series]:
 def split_by_type(moments: list[Any], column: Sequence[Any]) -> Iterator[tuple[bool, list[Any]]]:
     """A column's numbers, and its other values, each as a piece. None is no value."""
     if NUMBERS.issuperset(map(type, column)):
-        yield True, [*moments, _floats(column)]
+        yield True, [*moments, as_floats(column)]
         return
     objects = np.fromiter(column, object)
     numeric = np.array([type(value) in NUMBERS for value in column])
     if (other := ~numeric & np.array([value is not None for value in column])).any():
         yield False, [array[other] for array in (*moments, objects)]
     if numeric.any():
-        yield True, [*(array[numeric] for array in moments), _floats(objects[numeric])]
+        yield True, [*(array[numeric] for array in moments), as_floats(objects[numeric])]
 
 
-def _floats(numbers: Any) -> NDArray[np.float64]:
+def as_floats(numbers: Any) -> NDArray[np.float64]:
     try:
         return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))  # quicker than np.array
     except struct.error:  # an integer beyond float64

@@ -3,7 +3,6 @@
 import codecs
 import io
 import os
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import orjson
 from numpy.typing import NDArray
 
 from composable_logs.core.errors import LoggingError, warn
+from composable_logs.core.series import as_floats
 
 _IN_NUMBERS = b"0123456789.-+e"
 
@@ -85,7 +85,7 @@ def _numbers_in(
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]] | None:
     """The steps, and every number, of cells that each end in a comma."""
     if flat := _parsed(cells):
-        steps, numbers = flat[step_column:-1:width], _as_floats(flat)
+        steps, numbers = flat[step_column:-1:width], as_floats(flat)[:-1]
     else:  # only the filled cells are parsed: with many rare metrics, nearly all are empty
         text = np.frombuffer(cells, np.uint8)
         is_comma = text == ord(",")
@@ -97,13 +97,8 @@ def _numbers_in(
         places = np.flatnonzero(is_filled)
         steps = [flat[i] for i in np.flatnonzero(places % width == step_column).tolist()]
         numbers = np.full(len(is_filled), np.nan)
-        numbers[places] = _as_floats(flat)
+        numbers[places] = as_floats(flat)[:-1]
     return (found, numbers) if (found := np.array(steps)).dtype == np.int64 else None
-
-
-def _as_floats(flat: list[float]) -> NDArray[np.float64]:
-    """Without the 0 that `_parsed` adds. It is twice as fast as numpy's own conversion."""
-    return np.frombuffer(struct.pack(f"{len(flat)}d", *flat))[:-1]
 
 
 def number_row(row: bytes, width: int, step_column: int) -> list[Any] | None:
@@ -117,6 +112,7 @@ def number_row(row: bytes, width: int, step_column: int) -> list[Any] | None:
 
 
 def _parsed(cells: bytes) -> list[float] | None:
+    """Their numbers, and then a 0 that takes the last comma."""
     try:
         numbers: list[float] = orjson.loads(b"[%b0]" % cells)
     except orjson.JSONDecodeError:
